@@ -1,0 +1,1 @@
+"""Reinforcement learning with verifiable rewards, and a lift you can believe."""

@@ -1,0 +1,53 @@
+"""Notes, warnings and progress. All of it goes to stderr, so stdout holds only results."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+
+LOG_EVERY_SECONDS = 15
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that no completion or file can drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def note(message: str) -> None:
+    stderr.print(printable(message))
+
+
+def warn(message: str) -> None:
+    stderr.print(printable(f"warning: {message}"), style="yellow")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[T]:
+    """Yield `items` under a progress bar, or with a line now and then when stderr is a log."""
+    if stderr.is_terminal:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        with Progress(
+            *columns, TimeRemainingColumn(), console=stderr, transient=True, redirect_stdout=False
+        ) as progress:
+            yield from progress.track(items, total=total, description=printable(label))
+        return
+    started = logged = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - logged >= LOG_EVERY_SECONDS:
+            logged = now
+            left = f"/{total}, {duration((now - started) / done * (total - done))} left" if total else ""
+            note(f"{label}: {done}{left}")

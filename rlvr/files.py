@@ -1,0 +1,67 @@
+"""Writes that leave the old file or the new one, never half of either, and the reads that match."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from rlvr.errors import UserError
+
+Json = dict[str, Any]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Open a scratch file that takes `path`'s place only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with scratch.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_rows(path: Path, rows: Iterable[Json]) -> None:
+    with replacing(path) as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def read_json(path: Path) -> Json:
+    return _parse(path.read_bytes(), str(path))
+
+
+def read_rows(path: Path) -> list[Json]:
+    with path.open("rb") as file:
+        return [_parse(line, f"{path}, line {number},") for number, line in enumerate(file, 1) if line.strip()]
+
+
+def _parse(content: bytes, where: str) -> Json:
+    try:
+        value = json.loads(content)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise UserError(f"{where} is damaged. Restore it from a copy, or repeat the command that wrote it.")
+    return value
+
+
+def digest(value: Any) -> str:
+    """A short, stable hash of anything JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
