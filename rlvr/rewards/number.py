@@ -1,0 +1,85 @@
+"""The default verifier: find the answer, read it as an exact rational, and compare it with the gold."""
+
+import re
+
+from rlvr.rewards.numerals import numerals, plain
+from rlvr.rewards.phrase import MAX_PHRASE, has_number, last_value, stated_value
+from rlvr.rewards.position import REACH, Span, locate, marked, trim
+from rlvr.rewards.verifier import Verdict, Verifier
+
+# Matched against the reversed text, where the last number comes first.
+_REVERSED_NUMBER = re.compile(r"[\d¼-¾⅐-⅞](?:[.,/]?\d){0,200}(?:\$?[-−](?!\w))?")
+_TOKEN_START = re.compile(r"(?<![\d,.]\s)(?<=\s)\S")
+
+
+def extract_answer(text: str) -> str | None:
+    """The number that a completion answers with, spelled so that equal values give equal strings."""
+    return _read(text, False)[0]
+
+
+def canonical(gold: str) -> str | None:
+    """A gold answer in the spelling of `extract_answer`, or None if it is not one number.
+
+    Stricter than reading a completion: "3 hours 20 minutes" or "2x" must not pass for a number.
+    """
+    gold = gold.strip()
+    if gold.isdecimal():
+        return stated_value(gold)
+    span = marked(gold, (0, len(gold)), False, has_number) or (0, len(gold))
+    phrase = gold[span[0] : span[1]]
+    if len(phrase) > MAX_PHRASE or len(found := numerals(text := plain(phrase))) != 1:
+        return None
+    variable = re.fullmatch(r"[a-fijnp-rt-z]", text[found[0].end :])
+    return None if variable or text[: found[0].start][-1:].isalpha() else stated_value(phrase)
+
+
+def check_number(completion: str, gold: str, cut_off: bool = False) -> Verdict:
+    answer, tagged, span = _read(completion, cut_off)
+    return Verdict(answer, answer is not None and answer == canonical(gold), tagged, span)
+
+
+def is_correct(completion: str, gold: str, cut_off: bool = False) -> bool:
+    """Whether the completion's answer has the gold's value. Pass `cut_off` if it hit the token limit."""
+    return check_number(completion, str(gold), cut_off).correct
+
+
+NUMBER = Verifier("number", check_number)
+
+
+def _read(completion: str, cut_off: bool) -> tuple[str | None, bool, Span | None]:
+    text, spans, tagged, rest = locate(completion, cut_off, has_number)
+    if not spans:
+        answer, span = (None, None) if cut_off else _last_number(text, rest)
+        return answer, False, span
+    answer, read = None, set()
+    for start, end in spans:
+        if (phrase := text[start:end]) in read:
+            continue
+        value = _tag_value(phrase) if tagged else stated_value(phrase)
+        if value is None or (read and value != answer):
+            return None, tagged, None
+        answer = value
+        read.add(phrase)
+    return answer, tagged, spans[-1]
+
+
+def _tag_value(body: str) -> str | None:
+    """A tag may hold a whole solution, with its own box or closing statement."""
+    if span := marked(body, (0, len(body)), False, has_number):
+        return stated_value(body[span[0] : span[1]])
+    return stated_value(body) if len(body) <= MAX_PHRASE else _last_number(body, 0)[0]
+
+
+def _last_number(text: str, start: int) -> tuple[str | None, Span | None]:
+    if digits := _REVERSED_NUMBER.search(text[start:][::-1]):
+        span = len(text) - digits.end(), len(text) - digits.start()
+    else:
+        span = trim(text, (start, len(text)))
+        span = max(span[0], span[1] - REACH), span[1]
+    line = text.rfind("\n", start, span[0]) + 1
+    if span[0] - max(start, line) > REACH:
+        token = _TOKEN_START.search(text, span[0] - REACH, span[0] + 1)
+        line = token.start() if token else span[0] - REACH
+    passage = text[max(start, line) : span[1] + 40]
+    answer = last_value(passage.removeprefix("- "))
+    return answer, span if answer is not None else None

@@ -1,0 +1,149 @@
+"""The ways to write one number, read as exact rationals. Nothing is ever evaluated beyond the caps."""
+
+import re
+import unicodedata
+from fractions import Fraction
+from typing import NamedTuple
+
+MAX_DIGITS = 200
+MAX_EXPONENT = 200
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORDS = {word: value for value, word in enumerate(_SMALL.split())}
+_WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_SCALES |= {"trillion": 10**12, "k": 10**3, "bn": 10**9}
+_PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8}
+
+_BIG = "hundred|thousand|million|billion|trillion"
+_DIGIT_WORD = "|".join(_SMALL.split()[1:10])
+_UNDER_100 = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[ -](?:{_DIGIT_WORD})\b)?|{_SMALL.replace(' ', '|')})\b"
+_SIGN = r"(?P<sign>(?<![\w)%-])-[ ]?(?=\$)|(?<![\w)%-])-|^- |\bnegative |(?<!\d )\bminus )?"
+_IN_WORDS = re.compile(
+    rf"{_SIGN}\b(?P<words>(?:{_UNDER_100}|a(?= (?:{_BIG}|dozen)\b))"
+    rf"(?:(?:[ -](?:{_BIG}|dozen)\b)+(?:(?:,? |-)(?:and )?{_UNDER_100})?)*)"
+    rf"(?:[ -](?P<part>{'|'.join(_PARTS)})s?\b|(?P<half> and a half)| point(?P<point>(?: {_UNDER_100})+))?",
+    re.I,
+)
+_DECIMAL = r"(?:\d{1,3}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3}|(?: \d{3})+(?!/))(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
+_IN_DIGITS = re.compile(
+    rf"{_SIGN}(?:\$[ ]?(?P<late_sign>-)?)?"
+    rf"(?:(?P<whole>\d+)(?: | and )(?=\d+/\d))?(?P<top>{_DECIMAL})"
+    r"(?:(?:e|[ ]?[x*][ ]?10\^)(?P<exponent>[-+]?\d+))?"
+    rf"(?:[ ]?/[ ]?(?P<bottom>-?(?:{_DECIMAL})))?(?P<half> and a half)?"
+    rf"(?P<scale>(?:[ -]?(?:{_BIG})\b)+|(?:k|bn)\b)?",
+    re.I,
+)
+
+_VULGAR = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
+_SYMBOLS = str.maketrans(
+    {char: " " + unicodedata.normalize("NFKC", char).replace("⁄", "/") for char in _VULGAR}
+    | dict.fromkeys("−–‐‑‒﹣", "-")
+    | dict.fromkeys("€£¥₹₩¢", "$")
+    | dict.fromkeys("×·⋅", "*")
+    | dict.fromkeys("\u200b\u200c\u200d\u2060\ufeff", "")
+    | {"⁄": "/", "∕": "/", "≈": "=", "٫": ".", "٬": ",", "’": "'"}
+)
+_SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
+_ARGUMENT = r"(?:\{ ?(-?[\d.,]+) ?\}|(\d))"
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"</?[a-zA-Z_]{1,12}>|<<[^<>]*>>|\\(?:left|right|displaystyle)\b|\\!|`", ""),
+        (r"\{,\}|(?<=\d),\\[, ](?=\d{3})|(?<=\d)['_](?=\d{3}\b)", ","),
+        (r"\^ ?\{? ?\\circ ?\}?", "°"),
+        (r"\\(?:times|cdot|ast)(?![a-z])", "*"),
+        (r"\\approx(?![a-z])|&=", "="),
+        (r"\\(?:div)(?![a-z])", "÷"),
+        (r"\\(?:pm|mp)(?![a-z])|\+/?-", "±"),
+        (r"\\sqrt|\bsqrt|\bsquare root of ", "√"),
+        (r"\\pi(?![a-z])|(?<![a-z])pi\b", "π"),
+        (r"\\(?:[lg]eq?|[lg]t|neq?)(?![a-z])|[<>!]=|[≤≥≠]", "<"),
+        (r"(?<=\d)(?=\\[dtc]?frac)", " "),
+        (rf"\\[dtc]?frac ?{_ARGUMENT} ?{_ARGUMENT}", r"\1\2/\3\4"),
+        (r"\\[dtc]?frac|(?<=\}) ?(?=\{)|\\(?:overline|bar|dot|binom|log|ln|sin|cos|tan)(?![a-z])", "÷"),
+        (r"\\(?:text|math|mbox|operatorname|boxed|fbox)[a-z]*|\\(?=[$%])|[{}]", ""),
+        (r"\\[,;: ()\[\]\\]|\\q?quad|(?<=\d)~(?=[a-zA-Z])", " "),
+        (r"(?<=\d)\*\*(?=\d)", "^"),
+        (r"\*\*+|__+", ""),
+        (r"(?<=[a-zA-Z])(?:\^-?\d|_\d+)|(?<=[^a-zA-Z][ck]m)[23]\b|(?<=\d m)[23]\b", ""),
+        (r"[^\S\n]+", " "),
+    ]
+]
+
+
+class Numeral(NamedTuple):
+    start: int
+    end: int
+    value: Fraction | None
+    """None for a numeral with no usable value, such as 1/0 or one past the caps."""
+
+
+def plain(phrase: str) -> str:
+    """Rewrite LaTeX, Markdown and Unicode variants as the notation that `numerals` reads."""
+    if not phrase.isascii():
+        phrase = _SUPERSCRIPT.sub(r"^\g<0>", phrase).translate(_SYMBOLS)
+        phrase = unicodedata.normalize("NFKC", phrase).translate(_SYMBOLS)
+    for pattern, replacement in _REWRITES:
+        phrase = pattern.sub(replacement, phrase)
+    return phrase.strip()
+
+
+def numerals(text: str) -> list[Numeral]:
+    """The numbers in a `plain` text: those in digits, or failing that those in words."""
+    found = [Numeral(*match.span(), _digits_value(match)) for match in _IN_DIGITS.finditer(text)]
+    return found or [Numeral(*match.span(), _words_value(match)) for match in _IN_WORDS.finditer(text)]
+
+
+def spell(value: Fraction) -> str:
+    """The one spelling of a value: an integer, a finite decimal, or else a fraction in lowest terms."""
+    places = value.denominator.bit_length()
+    scaled, remainder = divmod(abs(value.numerator) * 10**places, value.denominator)
+    if remainder or value.denominator == 1:
+        return str(value)
+    digits = str(scaled).rjust(places + 1, "0")
+    return f"{'-' if value < 0 else ''}{digits[:-places]}.{digits[-places:].rstrip('0')}"
+
+
+def _decimal(digits: str) -> Fraction:
+    whole, _, decimals = digits.replace(",", "").replace(" ", "").partition(".")
+    return Fraction(int(whole + decimals), 10 ** len(decimals))
+
+
+def _digits_value(match: re.Match[str]) -> Fraction | None:
+    if len(match[0]) > MAX_DIGITS or abs(exponent := int(match["exponent"] or 0)) > MAX_EXPONENT:
+        return None
+    if not (bottom := _decimal(match["bottom"] or "1")):
+        return None
+    value = _decimal(match["top"]) * Fraction(10) ** exponent / bottom + int(match["whole"] or 0)
+    if match["half"]:
+        value += Fraction(1, 2)
+    for word in re.findall(rf"{_BIG}|k|bn", (match["scale"] or "").lower()):
+        value *= _SCALES[word]
+    return -value if match["sign"] or match["late_sign"] else value
+
+
+def _words_value(match: re.Match[str]) -> Fraction | None:
+    if len(match[0]) > MAX_DIGITS or not match[0].isascii():
+        return None
+    total = group = 0
+    for word in re.findall("[a-z]+", match["words"].lower()):
+        if word not in _SCALES:
+            group += _WORDS.get(word, word == "a")
+        elif _SCALES[word] <= 100:
+            group *= _SCALES[word]
+        else:
+            total, group = total + group * _SCALES[word] if group else total * _SCALES[word], 0
+    value = Fraction(total + group, _PARTS[match["part"].lower()] if match["part"] else 1)
+    if match["half"]:
+        value += Fraction(1, 2)
+    if match["point"]:
+        words = re.findall("[a-z]+", match["point"].lower())
+        if any(_WORDS[word] > 9 for word in words):
+            return None
+        value += _decimal("." + "".join(str(_WORDS[word]) for word in words))
+    return -value if match["sign"] else value

@@ -1,0 +1,125 @@
+"""Which number a short phrase commits to. A hedge, a range, a bound or an unfinished sum commits to none."""
+
+import re
+from itertools import pairwise
+
+from rlvr.rewards.numerals import Numeral, numerals, plain, spell
+
+MAX_PHRASE = 2000
+"""A longer phrase is not read whole. This bounds every pattern here and in `numerals`."""
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+_DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
+_REMARK = re.compile(r"\([^()]*\)")
+_REASON = re.compile(r"\b(?:since|because|which|as there|given that|i\.e\.)|(?:,| -|—) ?not\b", re.I)
+_DOUBT = re.compile(
+    r"\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|(?:could|might) (?:also )?be)\b", re.I
+)
+_UNIT = r"[%°$]?(?: ?(?!(?:in|on|at|for|of|by|is|are|so)\b)[a-z]+\b\.?){0,2}?"
+_ALTERNATIVES = re.compile(
+    rf"{_UNIT}[ ,;(]*\b(?:or|(?:or |but )?(?:maybe|perhaps|possibly|alternatively))\b[a-z ,']{{0,24}}"
+    r"|[.?!\s]+(?:or|maybe|perhaps|possibly|alternatively)\b[a-z ,']{0,24}|[%°$]? ?(?:to|through|and) ?",
+    re.I,
+)
+_LIST = re.compile(rf"{_UNIT}(?:[\s,;&|/$]|\band\b)*(?<=[\s,;&|/$])|{_UNIT} to ", re.I)
+_OPERATOR = re.compile(
+    r"[%°$) ]*(?:[-+*/÷^±<>~—√x]|\.\.+|plus|minus|times|divided by)[-$( ]*|[:,.]|[ ]?[()]+[ ]?"
+    r"|[ ]?[a-z]+ [-+*/÷] ",
+    re.I,
+)
+_BAD_BEFORE = re.compile(
+    r"(?:[√π^÷±]|(?<!-)(?<!=)[<>]|\b[a-z] ?[-+*/](?= )|n't(?: be)?|\b(?:not(?: be)?|at least|at most|"
+    r"(?:more|less|fewer|greater) than))[ (]*\Z",
+    re.I,
+)
+_BAD_AFTER = re.compile(
+    r" ?(?:[π√^÷±]|squared\b|cubed\b|factorial\b|[+/] ?(?:[a-gi-ln-ru-z]\b|\Z)|[-*] ?[xyn]\b)|[xy] ?[-+]"
+    rf"|{_UNIT},? or (?:more|less|fewer|so|higher|lower|above|below)\b",
+    re.I,
+)
+_CIRCUMSTANCE = re.compile(
+    r"\b(?:in|after|over|for|per|every|each|on|during|within|across|among|from|out of|with|by|at|all)"
+    r" (?:the |all |those |these |[a-z]*(?:day|week|month|year) )?\Z",
+    re.I,
+)
+
+
+def has_number(phrase: str) -> bool:
+    return bool(_DIGIT.search(phrase) or numerals(phrase[:MAX_PHRASE]))
+
+
+def stated_value(phrase: str) -> str | None:
+    """The value of a phrase that was given as the answer, such as the body of a tag."""
+    if _INTEGER.fullmatch(phrase):
+        return phrase
+    if len(phrase) > MAX_PHRASE:
+        return None
+    text = _without_remarks(plain(phrase))
+    if (reason := _REASON.search(text)) and has_number(claim := text[: reason.start()]):
+        doubt = _DOUBT.search(text, reason.end())
+        text = text if doubt and _DIGIT.search(text, doubt.end()) else claim
+    found = numerals(text)
+    if any(a.value != b.value and _DOUBT.search(text, a.end, b.start) for a, b in pairwise(found)):
+        return None
+    sides = [side for side in text.split("=") if side.strip()]
+    if len(sides) > 1 and has_number(sides[-1]):
+        if _assigns_several(sides):
+            return None
+        text = sides[-1].strip()
+        found = numerals(text)
+    if not found:
+        return None
+    main = [i for i, numeral in enumerate(found) if not _before(_CIRCUMSTANCE, text, numeral)]
+    leads = not any(char.isalpha() for char in text[: found[0].start]) and "\n" not in text
+    chosen = 0 if leads else main[-1] if main else len(found) - 1
+    return _committed(text, found, chosen, lists=True)
+
+
+def last_value(passage: str) -> str | None:
+    """The last number in a passage that marks no answer."""
+    text = _without_remarks(plain(passage))
+    found = numerals(text)
+    if not found or (text[found[-1].start : found[-1].end].lower() == "one" and len(text) > 4):
+        return None
+    return _committed(text, found, len(found) - 1, lists=False)
+
+
+def _without_remarks(text: str) -> str:
+    """Drop "(48 + 24)" after a number, but keep "(or 96)" and the brackets of a sum."""
+    first = _DIGIT.search(text)
+
+    def replace(remark: re.Match[str]) -> str:
+        if not first or first.start() > remark.start() or _DOUBT.search(remark[0]):
+            return remark[0]
+        before, after = text[: remark.start()], text[remark.end() :].lstrip()
+        in_sum = before[-1].isdigit() or before.rstrip()[-1] in "+-*/÷^=" or after[:1] in tuple("+*/÷^")
+        return remark[0] if in_sum else ""
+
+    return _REMARK.sub(replace, text)
+
+
+def _assigns_several(sides: list[str]) -> bool:
+    """Whether the sides are those of "x = 3, x = 4"."""
+    name = sides[0].strip()
+    return len(name) == 1 and any(
+        re.search(rf"(?:,|and) {re.escape(name)} ?\Z", side) for side in sides[1:-1]
+    )
+
+
+def _before(pattern: re.Pattern[str], text: str, numeral: Numeral) -> bool:
+    return bool(pattern.search(text, max(0, numeral.start - 30), numeral.start))
+
+
+def _committed(text: str, found: list[Numeral], index: int, lists: bool) -> str | None:
+    """The chosen numeral's value, unless its neighbours make it part of something else."""
+    chosen = found[index]
+    if chosen.value is None or _before(_BAD_BEFORE, text, chosen) or _BAD_AFTER.match(text, chosen.end):
+        return None
+    for left, right in pairwise(found[max(0, index - 1) : index + 2]):
+        link = text[left.end : right.start]
+        signed = not link.strip(" ") and text[right.start] == "-"
+        if signed or not link or _OPERATOR.fullmatch(link):
+            return None
+        if left.value != right.value and (_ALTERNATIVES.fullmatch(link) or (lists and _LIST.fullmatch(link))):
+            return None
+    return spell(chosen.value)
