@@ -1,0 +1,28 @@
+"""From a verifier's name to the verifier."""
+
+from rlvr.errors import UserError
+from rlvr.rewards.number import NUMBER
+from rlvr.rewards.text import TEXT
+from rlvr.rewards.user import user_verifier
+from rlvr.rewards.verifier import Verifier
+
+
+def load_verifier(name: str, *, sandboxed: bool = True) -> Verifier:
+    """`number`, `text`, `math`, `code` or `path/file.py:function`. `sandboxed` concerns `code` alone."""
+    if name == "number":
+        return NUMBER
+    if name == "text":
+        return TEXT
+    if name == "math":
+        from rlvr.rewards.symbolic import math_verifier
+
+        return math_verifier()
+    if name == "code":
+        from rlvr.rewards.code import code_verifier
+
+        return code_verifier(sandboxed=sandboxed)
+    if ":" in name or name.endswith(".py"):
+        return user_verifier(name)
+    raise UserError(
+        f"There is no verifier {name!r}. Set --verifier to number, text, math, code or path/to/file.py:function."
+    )

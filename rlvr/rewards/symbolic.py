@@ -1,0 +1,139 @@
+"""The verifier for symbolic answers. We find the answer; math-verify compares it, in a killable process."""
+
+import contextlib
+import json
+import os
+import queue
+import re
+import subprocess
+import sys
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+from rlvr.errors import UserError
+from rlvr.rewards.number import extract_answer
+from rlvr.rewards.phrase import MAX_PHRASE, stated_value
+from rlvr.rewards.text import answer_spans, bare_gold
+from rlvr.rewards.verifier import Verdict, Verifier
+
+TIMEOUT_SECONDS = 10.0
+START_SECONDS = 300.0
+MEMORY_BYTES = 2 * 2**30
+MAX_TAGS = 8
+
+_FORMULA = re.compile(r"(?<!\\)\$+((?:\\.|[^$\\])+)\$+|\\[(\[](.+?)\\[)\]]", re.S)
+_JOINER = re.compile(r"[\s,]*(?:and|or(?: maybe| perhaps| possibly)?)?\s*")
+_COMMAND = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}|\\[a-zA-Z]+")
+_PROSE = re.compile(r"\b(?!sqrt|sin|cos|tan|log|and)[a-z]{3,} [a-z]|\d (?:or [a-z]|[a-z]{4})|\bis \d", re.I)
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+
+
+def math_verifier(timeout: float = TIMEOUT_SECONDS) -> Verifier:
+    """A verifier with a worker process of its own, started on first use."""
+    worker = _Worker(timeout)
+
+    def check(completion: str, gold: str, cut_off: bool = False) -> Verdict:
+        spans, tagged = answer_spans(completion, cut_off, gold)
+        phrases = list(dict.fromkeys(completion[start:end] for start, end in spans))
+        if not 0 < len(phrases) <= MAX_TAGS or any(len(phrase) > MAX_PHRASE for phrase in phrases):
+            return Verdict(None, False, tagged)
+        answers = [_latex(phrase, tagged) for phrase in phrases]
+        if not all(answers):
+            return Verdict(None, False, tagged)
+        reply = worker.ask([_latex(bare_gold(gold), True), answers])
+        if "error" in reply:
+            return Verdict(phrases[-1], False, tagged, spans[-1], reply["error"])
+        return Verdict(reply["answer"], reply["correct"], tagged, spans[-1] if reply["answer"] else None)
+
+    return Verifier("math", check)
+
+
+def _latex(phrase: str, tagged: bool) -> str:
+    """The mathematics in a phrase. Alternatives stay together, so a hedge is compared as a set."""
+    phrase = phrase.replace("**", "") if phrase.startswith("**") or phrase.endswith("**") else phrase
+    phrase = phrase.replace("\\boxed", "")
+    formulas = list(_FORMULA.finditer(phrase))
+    if formulas and not re.search(r"\d", phrase[formulas[-1].end() :]):
+        run = [formulas.pop()]
+        while formulas and _JOINER.fullmatch(phrase, formulas[-1].end(), run[0].start()):
+            run.insert(0, formulas.pop())
+        phrase = ", ".join(formula[1] or formula[2] for formula in run)
+    elif re.search(r"\d", phrase) and _PROSE.search(_COMMAND.sub("_", phrase)):
+        return (stated_value(phrase) if tagged else extract_answer(phrase)) or ""
+    phrase = " ".join(phrase.split()).removesuffix(".")
+    return phrase.replace(",", "") if _GROUPED.fullmatch(phrase) else phrase
+
+
+class _Worker:
+    """One child process that answers one request at a time, and is replaced after any failure."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[str] | None = None
+        self._owner = os.getpid()
+
+    def ask(self, request: list[Any]) -> dict[str, Any]:
+        with self._lock:
+            reply = None
+            try:
+                process = self._running()
+                assert process.stdin
+                process.stdin.write(json.dumps(request) + "\n")
+                process.stdin.flush()
+                reply = self._reply(self._timeout)
+            except BrokenPipeError:
+                reply = {"error": "the math-verify process ended unexpectedly"}
+            finally:
+                # After an interrupt too: a late reply must not be taken for the next request's.
+                if (reply is None or "error" in reply) and self._process:
+                    self._stop()
+            return reply
+
+    def _running(self) -> "subprocess.Popen[str]":
+        if self._process and self._owner == os.getpid() and self._process.poll() is None:
+            return self._process
+        script = Path(__file__).with_name("symbolic_worker.py")
+        self._process = subprocess.Popen(
+            # -P keeps this folder off the path, where code.py would shadow the standard library's.
+            [sys.executable, "-P", str(script), str(MEMORY_BYTES), str(2 * self._timeout + 5)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # BLAS reserves address space for each thread
+            start_new_session=True,  # Ctrl-C is the trainer's to handle, and it still needs verdicts
+        )
+        self._owner = os.getpid()
+        self._stop = weakref.finalize(self, _end, self._process, self._owner)
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        threading.Thread(target=_forward, args=(self._process, self._lines), daemon=True).start()
+        if error := self._reply(START_SECONDS).get("error"):
+            raise UserError(f"math-verify did not start: {error}. Reinstall it: pip install math-verify.")
+        return self._process
+
+    def _reply(self, seconds: float) -> dict[str, Any]:
+        try:
+            line = self._lines.get(timeout=seconds)
+        except queue.Empty:
+            return {"error": f"math-verify timed out after {seconds:g} s"}
+        return json.loads(line) if line else {"error": "the math-verify process ended unexpectedly"}
+
+
+def _forward(process: "subprocess.Popen[str]", lines: "queue.SimpleQueue[str]") -> None:
+    assert process.stdout
+    with process.stdout:
+        for line in process.stdout:
+            if line.endswith("\n"):
+                lines.put(line)
+    lines.put("")
+
+
+def _end(process: "subprocess.Popen[str]", owner: int) -> None:
+    if owner == os.getpid() and process.stdin:
+        process.kill()
+        process.wait()
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()
