@@ -1,37 +1,35 @@
-"""Problems and their splits."""
+"""Problems and their splits, from a built-in name, the hub, a file or a folder.
 
-import json
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Literal
+Bytes become text (`text`), then records (`formats`, `hub`), then problems (`columns`, `decimals`), then
+splits (`sources`, `splitting`). `overlap` finds test items in other splits or in a corpus.
+"""
 
+from rlvr.data.columns import Layout
+from rlvr.data.corpus import Document, read_corpus
+from rlvr.data.csv_records import Row, csv_rows
+from rlvr.data.formats import read_records
+from rlvr.data.hub import hub_records
+from rlvr.data.overlap import Overlap, find_overlap
 from rlvr.data.problem import Problem, Splits
-from rlvr.data.splitting import hold_out_validation
+from rlvr.data.record import Number, Record
+from rlvr.data.sources import load_splits, load_test
+from rlvr.data.text import open_text
 
-__all__ = ["Layout", "Problem", "Splits", "load_splits", "load_test"]
-
-
-@dataclass(frozen=True)
-class Layout:
-    question_column: str | None = None
-    answer_column: str | None = None
-    decimal: Literal["point", "comma"] | None = None
-
-
-def load_splits(source: str, layout: Layout = Layout(), *, validation_size: int = 200) -> Splits:  # noqa: B008
-    if source == "demo":
-        from rlvr.data.demo import demo_splits
-
-        splits = demo_splits()
-        return replace(splits, validation=splits.validation[:validation_size])
-    train, validation = hold_out_validation(_read(Path(source, "train.jsonl")), validation_size)
-    return Splits(train, validation, _read(Path(source, "test.jsonl")))
-
-
-def load_test(source: str, layout: Layout = Layout()) -> Splits:  # noqa: B008
-    return load_splits(source, layout)
-
-
-def _read(path: Path) -> tuple[Problem, ...]:
-    rows = [json.loads(line) for line in path.read_bytes().splitlines()]
-    return tuple(Problem(row["question"], row["answer"].rpartition("####")[2].strip()) for row in rows)
+__all__ = [
+    "Document",
+    "Layout",
+    "Number",
+    "Overlap",
+    "Problem",
+    "Record",
+    "Row",
+    "Splits",
+    "csv_rows",
+    "find_overlap",
+    "hub_records",
+    "load_splits",
+    "load_test",
+    "open_text",
+    "read_corpus",
+    "read_records",
+]

@@ -1,0 +1,62 @@
+"""Parquet files and the hub's Arrow tables, as the same records that the text formats give."""
+
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from rlvr.data.record import Number, Record
+from rlvr.data.text import open_bytes
+from rlvr.errors import UserError
+
+BATCH_ROWS = 256
+
+
+def parquet_records(path: Path) -> Iterator[Record]:
+    import pyarrow
+    import pyarrow.parquet
+
+    with open_bytes(path) as file:
+        try:
+            batches = pyarrow.parquet.ParquetFile(file).iter_batches(BATCH_ROWS, use_threads=False)
+            yield from arrow_records(batches, str(path))
+        except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+            raise UserError(
+                f"{path} is not a readable Parquet file ({str(error).strip()[:120]}). "
+                "Copy or download it again; in a Git clone, run `git lfs pull`."
+            ) from error
+
+
+def arrow_records(batches: Iterable[Any], name: str) -> Iterator[Record]:
+    number = 0
+    for batch in batches:
+        batch.validate(full=True)
+        columns = [_values(column) for column in batch.columns]
+        for row in zip(*columns, strict=True):
+            number += 1
+            yield Record(f"{name}, row {number}", dict(zip(batch.schema.names, row, strict=True)))
+
+
+def _values(column: Any) -> list[Any]:
+    import pyarrow
+
+    if pyarrow.types.is_float32(column.type):  # By way of a Python float, 0.1 would be 0.10000000149.
+        return [None if text in (None, "nan") else Number(text) for text in column.cast("string").to_pylist()]
+    return [_plain(value) for value in column.to_pylist()]
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, int | float | Decimal):
+        return Number(value) if value == value else None
+    if isinstance(value, list | tuple):
+        return [_plain(member) for member in value]
+    if isinstance(value, dict):
+        return {key: _plain(member) for key, member in value.items()}
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return None
+    return str(value)

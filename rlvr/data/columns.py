@@ -1,0 +1,162 @@
+"""Records to problems: which columns hold the question and the gold answer, and what is in them."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from rlvr.console import warn
+from rlvr.data.record import Number, Record, column_key
+from rlvr.errors import UserError
+
+QUESTION_COLUMNS = (
+    *("question", "problem", "prompt", "query", "instruction", "input", "messages"),
+    *("question_text", "problem_text", "problem_statement", "questions", "q"),
+)
+ANSWER_COLUMNS = (
+    *("answer", "final_answer", "ground_truth", "reward_model.ground_truth", "gold", "gold_answer"),
+    *("correct_answer", "expected_answer", "expected", "target", "answers", "solution"),
+    *("label", "output", "response", "result", "a"),
+)
+_CONTEXT_COLUMNS = "context", "body", "passage", "choices", "options", "input"
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|ERROR!|#{2,})")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a user can say about their data where the usual guesses do not fit."""
+
+    question_column: str | None = None
+    answer_column: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every name that a header might hold."""
+        named = filter(None, (self.question_column, self.answer_column))
+        return (*named, *QUESTION_COLUMNS, *ANSWER_COLUMNS, "test", "entry_point")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A problem that still knows its row, until the whole source has settled what its commas mean."""
+
+    where: str
+    question: str
+    answer: str
+    solution: str = ""
+    kind: Literal["answer", "code"] = "answer"
+
+
+def read_entries(records: Iterable[Record], layout: Layout) -> Iterator[Entry]:
+    """One entry a record. The first record picks the columns, so a gap in a later one is an error."""
+    columns: tuple[str, str] | None = None
+    for number, record in enumerate(records):
+        if number == 0:
+            code = not layout.answer_column and all(map(record.column, ("prompt", "test", "entry_point")))
+            columns = None if code else _columns(record, layout)
+        yield _answer_entry(record, *columns) if columns else _code_entry(record)
+
+
+def _columns(record: Record, layout: Layout) -> tuple[str, str]:
+    question = _column(record, "question", layout.question_column, QUESTION_COLUMNS, layout.answer_column)
+    answer = _column(record, "answer", layout.answer_column, ANSWER_COLUMNS, question)
+    if not layout.question_column:
+        for name in map(record.column, _CONTEXT_COLUMNS):
+            if name and name not in (question, answer) and record.get(name):
+                warn(
+                    f'{record.where}: the model will see "{question}" but not "{name}". Join them if it '
+                    f"needs both, or pass --question-column {question} to confirm."
+                )
+    return question, answer
+
+
+def _column(record: Record, role: str, named: str | None, usual: Iterable[str], taken: str | None) -> str:
+    free = (name for name in usual if column_key(name) != column_key(taken or ""))
+    if found := record.column(named) if named else record.column(*free):
+        return found
+    present = ", ".join(f'"{name[:40]}"' for name in list(record.fields)[:20]) or "none"
+    missing = f'no column "{named}"' if named else f"no {role} column under a usual name"
+    raise UserError(
+        f"{record.where} has {missing}. Its columns are: {present}. "
+        f"Name the right one with --{role}-column, or add a header row if the file has none."
+    )
+
+
+def _code_entry(record: Record) -> Entry:
+    task = {
+        "prompt": record.text("prompt"),
+        "test": record.text("test"),
+        "entry_point": record.text("entry_point").strip(),
+    }
+    solution = record.text("canonical_solution") if record.get("canonical_solution") else None
+    return Entry(record.where, task["prompt"], json.dumps(task | {"solution": solution}), kind="code")
+
+
+def _answer_entry(record: Record, question_column: str, answer_column: str) -> Entry:
+    question = _question(record, question_column).strip()
+    answer, steps = _gold(record, answer_column)
+    for value in question, answer:
+        if _SPREADSHEET_ERROR.fullmatch(value):
+            raise UserError(
+                f"{record.where} holds the spreadsheet error {value}. Correct it, or delete the row."
+            )
+    if question.casefold().rstrip(":") in ("total", "grand total", "sum"):
+        raise UserError(f'{record.where} is a "{question}" row, not a problem. Delete it.')
+    if not steps and column_key(answer_column) != "solution":
+        solution = record.get("solution")
+        steps = record.text("solution") if isinstance(solution, str) and solution.strip() else ""
+    return Entry(record.where, question, answer, re.sub(r"<<[^<>\n]*=[^<>\n]*>>", "", steps).strip())
+
+
+def _question(record: Record, column: str) -> str:
+    """The column's text, or the last user turn where it holds chat messages."""
+    value = record.get(column)
+    if not (isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value)):
+        return record.text(column)
+    asked = [turn for turn in value if turn.get("role", turn.get("from")) in ("user", "human")]
+    if not asked:
+        raise UserError(f'{record.where}: "{column}" has no message with the role "user". Add one.')
+    content = asked[-1].get("content", asked[-1].get("value"))
+    if isinstance(content, list):
+        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+        content = "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else parts
+    return Record(record.where, {column: content}).text(column)
+
+
+def _gold(record: Record, column: str) -> tuple[str, str]:
+    """The final answer, and the steps that led to it where the column has them."""
+    text = record.text(column)
+    if isinstance(text, Number):
+        return text, ""
+    text = text.strip()
+    steps, marker, final = text.rpartition("####")
+    if marker and not steps.endswith("#") and "\n" not in final.strip():
+        if not final.strip():
+            raise UserError(f'{record.where}: "{column}" has nothing after ####. Put the final answer there.')
+        return final.strip(), steps
+    if column_key(column) == "solution":
+        if boxed := _last_boxed(text):
+            return boxed, text
+        if "\n" in text or "\\boxed" in text or len(text) > 200:
+            raise UserError(
+                f'{record.where}: "{column}" has worked steps but no final answer in \\boxed{{}} or after '
+                "####. Add one, or name the column of answers with --answer-column."
+            )
+    return text, ""
+
+
+def _last_boxed(text: str) -> str | None:
+    _, found, rest = text.rpartition("\\boxed")
+    rest = rest.lstrip()
+    if not found:
+        return None
+    if not rest.startswith("{"):  # TeX allows "$\boxed 5$".
+        return rest.partition("$")[0].strip() if "$" in rest else None
+    depth = 0
+    for token in re.finditer(r"\\.|[{}]", rest):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0:
+            return rest[1 : token.start()].strip()
+    return None

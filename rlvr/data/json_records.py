@@ -1,0 +1,134 @@
+"""JSON and JSON Lines, streamed. One reader serves both, since each is often saved under the other's name."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from rlvr.data import limits
+from rlvr.data.record import Number, Record
+from rlvr.data.text import open_text
+from rlvr.errors import UserError
+
+_BLOCK = 2**18
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
+_LONGEST_TOKEN = len(r"\ud83d\ude00")
+
+
+def json_records(path: Path) -> Iterator[Record]:
+    with open_text(path) as file:
+        records = _Scanner(file, path).records()
+        first = list(islice(records, 2))
+        rows = _rows_inside(first[0][0].fields) if len(first) == 1 and not first[0][1] else None
+        if rows is None:
+            yield from (record for record, _ in chain(first, records))
+        else:
+            yield from (_record(f"{path}, item {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _rows_inside(document: dict[str, Any]) -> list[Any] | None:
+    """The rows of a file that is one object: columns, rows keyed by id, or a list beside some metadata."""
+    members = list(document.values())
+    if members and all(isinstance(member, dict) and member for member in members):
+        index = members[0].keys()
+        if all(member.keys() == index for member in members) and all(key.isdigit() for key in index):
+            return [{name: column[key] for name, column in document.items()} for key in index]
+        return members if all(member.keys() == index for member in members) else None
+    lists = [member for member in members if isinstance(member, list) and member]
+    tables = [rows for rows in lists if all(isinstance(row, dict) and "role" not in row for row in rows)]
+    if len(tables) == 1:
+        return tables[0]
+    if not tables and len(lists) == len(members) and len({len(column) for column in lists}) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
+    return None
+
+
+def _record(where: str, value: Any) -> Record:
+    if type(value) is str:
+        return Record(where, {"text": value})
+    if not isinstance(value, dict):
+        raise UserError(f'{where} is not an object. Write each row as {{"name": value, ...}}.')
+    return Record(where, value)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise KeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return fields
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=Number,
+    parse_float=Number,
+    parse_constant=lambda name: None if name == "NaN" else Number(name),  # pandas writes a gap as NaN
+    object_pairs_hook=_object,
+    strict=False,
+)
+
+
+class _Scanner:
+    """Hands the standard decoder one row at a time from a buffer that slides over the file."""
+
+    def __init__(self, file: TextIO, path: Path) -> None:
+        self.file, self.path = file, path
+        self.buffer, self.position, self.line = "", 0, 1
+
+    def records(self) -> Iterator[tuple[Record, bool]]:
+        """Each row, and whether it stood in an array."""
+        in_array, items = False, 0
+        while character := self._next_character():
+            if character == ("]" if in_array else "["):
+                in_array = not in_array
+                self.position += 1
+                continue
+            items += 1
+            where = f"{self.path}, item {items}" if in_array else f"{self.path}, line {self.line}"
+            yield _record(where, self._value(where)), in_array
+        if in_array:
+            raise UserError(f"{self.path} ends before its closing ]. It may be cut short; copy it again.")
+
+    def _next_character(self) -> str:
+        while True:
+            gap = _BETWEEN_VALUES.match(self.buffer, self.position)
+            self._advance(gap.end() if gap else self.position)
+            if self.position < len(self.buffer) or not self._read_more():
+                return self.buffer[self.position : self.position + 1]
+
+    def _value(self, where: str) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.buffer, self.position)
+            except RecursionError:
+                raise limits.too_deep(where) from None
+            except KeyError as error:
+                raise UserError(f"{where} has the key {error} twice. Keep one.") from None
+            except json.JSONDecodeError as error:
+                unfinished = (
+                    error.msg.startswith("Unterminated") or len(self.buffer) - error.pos <= _LONGEST_TOKEN
+                )
+                if len(self.buffer) - self.position > limits.ROW_CHARACTERS:
+                    raise limits.row_too_long(where) from None
+                if not (unfinished and self._read_more()):
+                    found = error.doc[error.pos : error.pos + 30].partition("\n")[0]
+                    raise UserError(
+                        f"{where} is not valid JSON: {error.msg.removesuffix(' at')} at "
+                        f"{repr(found) if found else 'the end'}. Correct it, or delete the row."
+                    ) from None
+            else:
+                self._advance(end)
+                return value
+
+    def _advance(self, end: int) -> None:
+        self.line += self.buffer.count("\n", self.position, end)
+        self.position = end
+
+    def _read_more(self) -> bool:
+        """Doubling what is pending keeps the repeated parsing of a long row linear."""
+        pending = self.buffer[self.position :]
+        more = self.file.read(max(_BLOCK, min(len(pending), limits.ROW_CHARACTERS + 1 - len(pending))))
+        self.buffer, self.position = pending + more, 0
+        return bool(more)

@@ -1,0 +1,56 @@
+"""Text as the tokens that decide whether two questions are the same, whatever their case or wrapping."""
+
+import re
+import unicodedata
+from functools import cached_property, lru_cache
+
+NUMBER = "#"
+OPERATORS = frozenset("+-*/=<>^%")
+
+# Thai, Lao, Myanmar, Khmer, kana and Chinese put no spaces between words, so each character is a token.
+_UNSPACED = "\u0e01-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1780-\u17d3\u3041-\u30ff\u3400-\u9fff"
+# `\w` leaves out combining accents and the vowel signs of Hebrew, Arabic and the Indic scripts.
+_MARKS = "\xad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0981-\u0dff"
+_LETTER = rf"[^\W\d_{_UNSPACED}]"
+_TOKEN = re.compile(
+    rf"{_LETTER}+(?:[{_MARKS}]{_LETTER}*)*|\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?|[{_UNSPACED}][\u3099\u309a]?"
+    r"|[+/=<>^%×÷−＋＝]"
+    r"|(?<!\*)[-*](?=\s*[\d(])|(?<=\s)[-*](?=\s)"  # as arithmetic, not as a hyphen or emphasis
+)
+_SAME_SIGN = str.maketrans("×÷−", "*/-", ",\xad")
+_NUMBER_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+        seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety""",
+    )
+)
+
+
+class Words:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = tuple(map(_folded, _TOKEN.findall(text)))
+        self.masked = tuple(map(_masked, self.tokens))
+        """The tokens, with every number replaced by `NUMBER`."""
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int]]:
+        """Where each token stands in the text. Only a match needs this."""
+        return [match.span() for match in _TOKEN.finditer(self.text)]
+
+    @property
+    def word_count(self) -> float:
+        """Words other than numbers. A character of an unspaced script counts as half of one."""
+        words = (token for token in self.masked if token != NUMBER and token not in OPERATORS)
+        return sum(0.5 if re.match(f"[{_UNSPACED}]", word) else 1 for word in words)
+
+
+@lru_cache(maxsize=2**15)
+def _folded(token: str) -> str:
+    return unicodedata.normalize("NFKC", token).casefold().translate(_SAME_SIGN)
+
+
+@lru_cache(maxsize=2**15)
+def _masked(token: str) -> str:
+    return NUMBER if token[:1].isdecimal() or token in _NUMBER_WORDS else token
