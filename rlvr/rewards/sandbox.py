@@ -1,0 +1,152 @@
+"""Run untrusted Python under limits, and say whether it ran to its end.
+
+`sandbox_bwrap` decides what the code can see, `sandbox_child` sets the limits that the kernel enforces,
+and this module watches the clock and the output. Runs share no state, so threads may call `run` freely.
+"""
+
+import contextlib
+import json
+import os
+import secrets
+import selectors
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from rlvr.errors import UserError
+from rlvr.rewards.sandbox_bwrap import SCRATCH, bwrap_command, interpreter
+
+MIB = 1 << 20
+POLL_SECONDS = 0.05
+_CHILD = Path(__file__).with_name("sandbox_child.py").read_text(encoding="utf-8")
+_READY = b"ready\n"
+_OPT_OUT = "or pass --unsafe-no-sandbox to run generated code with access to your files and network"
+
+
+class SandboxError(Exception):
+    """The sandbox failed before the code started, so the run says nothing about the code."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpu_seconds: int = 5
+    """The working time limit: unlike the clock, it does not depend on how busy the machine is."""
+    wall_seconds: float = 20
+    """Stops code that sleeps or blocks."""
+    memory_bytes: int = 1024 * MIB
+    output_bytes: int = MIB
+    scratch_bytes: int = 32 * MIB
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    bwrap: str | None
+    """The path of bubblewrap, or None to run with the limits alone."""
+    limits: Limits = field(default_factory=Limits)
+
+    def run(self, sources: Sequence[str]) -> bool:
+        """Run `sources` in order in one namespace. True if the last one ended within the limits."""
+        token = secrets.token_hex(16)
+        job = json.dumps({"sources": list(sources), "token": token, "limits": asdict(self.limits)})
+        try:
+            with self._start(job) as (process, scratch):
+                report, output, in_limits = _watch(process, scratch, self.limits)
+        except OSError as error:
+            raise SandboxError(str(error)) from error
+        if not report.startswith(_READY):
+            lines = output.decode(errors="replace").strip().splitlines()
+            raise SandboxError(lines[-1] if lines else "the interpreter did not start")
+        return in_limits and report == _READY + token.encode()
+
+    @contextlib.contextmanager
+    def _start(self, job: str) -> Iterator[tuple[subprocess.Popen[bytes], str | None]]:
+        """Yield the process, and its scratch folder if that is on the host. Neither outlives the block."""
+        with contextlib.ExitStack() as stack:
+            stdin = stack.enter_context(tempfile.TemporaryFile())
+            stdin.write(job.encode())
+            stdin.seek(0)
+            command = [str(interpreter()), "-S", "-P", "-B", "-X", "utf8", "-c", _CHILD]
+            scratch = None
+            if self.bwrap:
+                command = bwrap_command(self.bwrap, self.limits.scratch_bytes) + command
+            else:
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="rlvr-code-"))
+            home = scratch or SCRATCH
+            process = subprocess.Popen(
+                command,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=scratch,
+                # A fixed hash seed repeats the order of sets. Each malloc arena reserves 64 MiB of the limit.
+                env={"HOME": home, "TMPDIR": home, "PYTHONHASHSEED": "0", "MALLOC_ARENA_MAX": "1"},
+                start_new_session=True,
+            )
+            stack.enter_context(process)
+            try:
+                yield process, scratch
+            finally:
+                # macOS reports a group of finished processes as a matter of permission.
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def open_sandbox(*, isolated: bool = True) -> Sandbox:
+    """A sandbox that has been seen to run a program on this machine."""
+    bwrap = shutil.which("bwrap") if isolated else None
+    if isolated and bwrap is None:
+        raise UserError(
+            "Generated code runs in bubblewrap, which is not installed. "
+            f"Install it (Linux only: apt-get install bubblewrap), {_OPT_OUT}."
+        )
+    sandbox = Sandbox(bwrap)
+    try:
+        if not sandbox.run(["import collections, hashlib, math, random, re, typing"]):
+            raise SandboxError("the standard library does not import")
+    except SandboxError as error:
+        if not isolated:
+            raise UserError(f"Generated code cannot run under limits here: {error}.") from error
+        raise UserError(
+            f"The sandbox does not work here ({error}). Install bubblewrap 0.7 or newer and allow it "
+            f"user namespaces, which containers and AppArmor often deny, {_OPT_OUT}."
+        ) from error
+    return sandbox
+
+
+def _watch(
+    process: subprocess.Popen[bytes], scratch: str | None, limits: Limits
+) -> tuple[bytes, bytes, bool]:
+    """Read the report and the output until they close or a limit is passed; say too if none was."""
+    assert process.stdout and process.stderr
+    report, output = bytearray(), bytearray()
+    deadline = time.monotonic() + limits.wall_seconds
+    in_limits = True
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, report)
+        selector.register(process.stderr, selectors.EVENT_READ, output)
+        while in_limits and selector.get_map():
+            for key, _ in selector.select(POLL_SECONDS):
+                if chunk := os.read(key.fd, 1 << 16):
+                    key.data.extend(chunk)
+                else:
+                    selector.unregister(key.fileobj)
+            in_limits = (
+                time.monotonic() < deadline
+                and len(report) + len(output) <= limits.output_bytes
+                and (scratch is None or _folder_bytes(scratch) <= limits.scratch_bytes)
+            )
+    return bytes(report), bytes(output), in_limits
+
+
+def _folder_bytes(folder: str) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # the code may delete a file as it is counted
+                total += Path(parent, name).lstat().st_size
+    return total
