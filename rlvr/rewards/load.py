@@ -24,5 +24,5 @@ def load_verifier(name: str, *, sandboxed: bool = True) -> Verifier:
     if ":" in name or name.endswith(".py"):
         return user_verifier(name)
     raise UserError(
-        f"There is no verifier {name!r}. Set --verifier to number, text, math, code or path/to/file.py:function."
+        f"There is no verifier {name!r}. Set --verifier to number, text, math, code or file.py:function."
     )

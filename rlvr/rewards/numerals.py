@@ -16,7 +16,7 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_SMALL.split())}
 _WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-_SCALES |= {"trillion": 10**12, "k": 10**3, "bn": 10**9}
+_SCALES |= {"trillion": 10**12, "k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
 _PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8}
 
 _BIG = "hundred|thousand|million|billion|trillion"
@@ -25,17 +25,17 @@ _UNDER_100 = rf"(?:(?:{_TENS.replace(' ', '|')})(?:[ -](?:{_DIGIT_WORD})\b)?|{_S
 _SIGN = r"(?P<sign>(?<![\w)%-])-[ ]?(?=\$)|(?<![\w)%-])-|^- |\bnegative |(?<!\d )\bminus )?"
 _IN_WORDS = re.compile(
     rf"{_SIGN}\b(?P<words>(?:{_UNDER_100}|a(?= (?:{_BIG}|dozen)\b))"
-    rf"(?:(?:[ -](?:{_BIG}|dozen)\b)+(?:(?:,? |-)(?:and )?{_UNDER_100})?)*)"
+    rf"(?:(?:[ -](?:{_BIG}|(?<=\ba )dozen)\b)+(?:(?:,? |-)(?:and )?{_UNDER_100})?)*)"
     rf"(?:[ -](?P<part>{'|'.join(_PARTS)})s?\b|(?P<half> and a half)| point(?P<point>(?: {_UNDER_100})+))?",
     re.I,
 )
 _DECIMAL = r"(?:\d{1,3}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3}|(?: \d{3})+(?!/))(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
 _IN_DIGITS = re.compile(
-    rf"{_SIGN}(?:\$[ ]?(?P<late_sign>-)?)?"
+    rf"{_SIGN}(?:(?P<money>\$)[ ]?(?P<late_sign>-)?)?"
     rf"(?:(?P<whole>\d+)(?: | and )(?=\d+/\d))?(?P<top>{_DECIMAL})"
     r"(?:(?:e|[ ]?[x*][ ]?10\^)(?P<exponent>[-+]?\d+))?"
     rf"(?:[ ]?/[ ]?(?P<bottom>-?(?:{_DECIMAL})))?(?P<half> and a half)?"
-    rf"(?P<scale>(?:[ -]?(?:{_BIG})\b)+|(?:k|bn)\b)?",
+    rf"(?P<scale>(?:[ -]?(?:{_BIG})\b)+|(?:k|bn)\b|(?(money)(?-i:[MB])\b))?",
     re.I,
 )
 
@@ -49,6 +49,8 @@ _SYMBOLS = str.maketrans(
     | {"⁄": "/", "∕": "/", "≈": "=", "٫": ".", "٬": ",", "’": "'"}
 )
 _SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
+_REPEATING = re.compile(r"(?<![\d,])(\d{0,20})\.(\d{0,20})\\(?:overline|bar)\{(\d{1,20})\}")
+_BESIDE_OR = re.compile(r"(?<=\bor )|(?<=\bor maybe )")
 _ARGUMENT = r"(?:\{ ?(-?[\d.,]+) ?\}|(\d))"
 _REWRITES = [
     (re.compile(pattern), replacement)
@@ -58,7 +60,10 @@ _REWRITES = [
         (r"\^ ?\{? ?\\circ ?\}?", "°"),
         (r"\\(?:times|cdot|ast)(?![a-z])", "*"),
         (r"\\approx(?![a-z])|&=", "="),
-        (r"\\(?:div)(?![a-z])", "÷"),
+        (r"\\div(?![a-z])", "÷"),
+        (r"\\over(?![a-z])", "/"),
+        (r"(?<=\d):00\b(?!:)", ""),
+        (r"(?i)\A\W*(?:a )?half\W*\Z", "1/2"),
         (r"\\(?:pm|mp)(?![a-z])|\+/?-", "±"),
         (r"\\sqrt|\bsqrt|\bsquare root of ", "√"),
         (r"\\pi(?![a-z])|(?<![a-z])pi\b", "π"),
@@ -88,15 +93,26 @@ def plain(phrase: str) -> str:
     if not phrase.isascii():
         phrase = _SUPERSCRIPT.sub(r"^\g<0>", phrase).translate(_SYMBOLS)
         phrase = unicodedata.normalize("NFKC", phrase).translate(_SYMBOLS)
+    phrase = _REPEATING.sub(_repeating_as_fraction, phrase)
     for pattern, replacement in _REWRITES:
         phrase = pattern.sub(replacement, phrase)
     return phrase.strip()
 
 
 def numerals(text: str) -> list[Numeral]:
-    """The numbers in a `plain` text: those in digits, or failing that those in words."""
+    """The numbers in a `plain` text: those in digits, or failing that those in words.
+
+    Beside digits, words are mostly prose ("one of the 72"), and count only as alternatives.
+    """
     found = [Numeral(*match.span(), _digits_value(match)) for match in _IN_DIGITS.finditer(text)]
-    return found or [Numeral(*match.span(), _words_value(match)) for match in _IN_WORDS.finditer(text)]
+    if found and " or " not in text:
+        return found
+    words = [
+        Numeral(*match.span(), _words_value(match))
+        for match in _IN_WORDS.finditer(text)
+        if not found or _BESIDE_OR.match(text, match.start()) or text.startswith(" or ", match.end())
+    ]
+    return sorted(found + words, key=lambda numeral: numeral.start)
 
 
 def spell(value: Fraction) -> str:
@@ -109,12 +125,20 @@ def spell(value: Fraction) -> str:
     return f"{'-' if value < 0 else ''}{digits[:-places]}.{digits[-places:].rstrip('0')}"
 
 
+def _repeating_as_fraction(match: re.Match[str]) -> str:
+    whole, fixed, period = match.groups()
+    top = int(whole + fixed + period) - int("0" + whole + fixed)
+    return f"{top}/{(10 ** len(period) - 1) * 10 ** len(fixed)}"
+
+
 def _decimal(digits: str) -> Fraction:
     whole, _, decimals = digits.replace(",", "").replace(" ", "").partition(".")
     return Fraction(int(whole + decimals), 10 ** len(decimals))
 
 
 def _digits_value(match: re.Match[str]) -> Fraction | None:
+    if not (match["scale"] or "").isascii():  # a letter such as the dotless i matched by ignoring case
+        return None
     if len(match[0]) > MAX_DIGITS or abs(exponent := int(match["exponent"] or 0)) > MAX_EXPONENT:
         return None
     if not (bottom := _decimal(match["bottom"] or "1")):
@@ -122,7 +146,7 @@ def _digits_value(match: re.Match[str]) -> Fraction | None:
     value = _decimal(match["top"]) * Fraction(10) ** exponent / bottom + int(match["whole"] or 0)
     if match["half"]:
         value += Fraction(1, 2)
-    for word in re.findall(rf"{_BIG}|k|bn", (match["scale"] or "").lower()):
+    for word in re.findall(rf"{_BIG}|bn|[kmb]", (match["scale"] or "").lower()):
         value *= _SCALES[word]
     return -value if match["sign"] or match["late_sign"] else value
 

@@ -4,12 +4,19 @@ import re
 from itertools import pairwise
 
 from rlvr.rewards.numerals import Numeral, numerals, plain, spell
+from rlvr.rewards.position import is_stated
 
 MAX_PHRASE = 2000
 """A longer phrase is not read whole. This bounds every pattern here and in `numerals`."""
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
+_LIST_MARKER = re.compile(r"^ ?\d{1,2}[.)] (?=[a-zA-Z].*\d.*\n)|(?<=\n) ?(?:\d{1,2}[.)]|-) (?=[a-zA-Z])")
+_SENTENCE_BREAK = re.compile(r"(?<=[\w)][.!?]) (?=[A-Z])| ?\n\s*")
+_BARE = re.compile(r"[-$ ]*\d[\d.,/]*[%$]?(?: [a-zA-Z]+){0,2}[.!]?")
+_CHANGE = re.compile(
+    r"\b(?:round|[a-z]{2}creas|r[io]s[ei]|gr[eo]w|f[ae]ll|drop|went|goes|chang)[a-z ]*\Z", re.I
+)
 _REMARK = re.compile(r"\([^()]*\)")
 _REASON = re.compile(r"\b(?:since|because|which|as there|given that|i\.e\.)|(?:,| -|—) ?not\b", re.I)
 _DOUBT = re.compile(
@@ -45,7 +52,10 @@ _CIRCUMSTANCE = re.compile(
 
 
 def has_number(phrase: str) -> bool:
-    return bool(_DIGIT.search(phrase) or numerals(phrase[:MAX_PHRASE]))
+    """Whether a phrase mentions a number at all, usable or not."""
+    if _DIGIT.search(phrase) or phrase.strip().lower() in ("half", "a half"):
+        return True
+    return bool(numerals(phrase[:MAX_PHRASE])) and is_stated(phrase)
 
 
 def stated_value(phrase: str) -> str | None:
@@ -54,25 +64,16 @@ def stated_value(phrase: str) -> str | None:
         return phrase
     if len(phrase) > MAX_PHRASE:
         return None
-    text = _without_remarks(plain(phrase))
-    if (reason := _REASON.search(text)) and has_number(claim := text[: reason.start()]):
-        doubt = _DOUBT.search(text, reason.end())
-        text = text if doubt and _DIGIT.search(text, doubt.end()) else claim
-    found = numerals(text)
-    if any(a.value != b.value and _DOUBT.search(text, a.end, b.start) for a, b in pairwise(found)):
-        return None
-    sides = [side for side in text.split("=") if side.strip()]
-    if len(sides) > 1 and has_number(sides[-1]):
-        if _assigns_several(sides):
-            return None
-        text = sides[-1].strip()
-        found = numerals(text)
-    if not found:
-        return None
-    main = [i for i, numeral in enumerate(found) if not _before(_CIRCUMSTANCE, text, numeral)]
-    leads = not any(char.isalpha() for char in text[: found[0].start]) and "\n" not in text
-    chosen = 0 if leads else main[-1] if main else len(found) - 1
-    return _committed(text, found, chosen, lists=True)
+    text = _without_remarks(_LIST_MARKER.sub("", plain(phrase)))
+    sentences = [sentence for sentence in _SENTENCE_BREAK.split(text) if _DIGIT.search(sentence)]
+    if len(sentences) < 2:
+        return _sentence_value(text)
+    # Several sentences are an answer and then its explanation, or else working that ends in the answer.
+    opens = _BARE.fullmatch(sentences[0])
+    earlier, later = sentences[:2] if opens else sentences[-2:]
+    values = _sentence_value(earlier), _sentence_value(later)
+    rivals = (opens and _BARE.fullmatch(later)) or _DOUBT.search(later) or earlier.endswith(" or")
+    return None if rivals and values[0] != values[1] else values[0 if opens else 1]
 
 
 def last_value(passage: str) -> str | None:
@@ -82,6 +83,30 @@ def last_value(passage: str) -> str | None:
     if not found or (text[found[-1].start : found[-1].end].lower() == "one" and len(text) > 4):
         return None
     return _committed(text, found, len(found) - 1, lists=False)
+
+
+def _sentence_value(text: str) -> str | None:
+    if (reason := _REASON.search(text)) and has_number(claim := text[: reason.start()]):
+        doubt = _DOUBT.search(text, reason.end())
+        text = text if doubt and _DIGIT.search(text, doubt.end()) else claim
+    if any(a.value != b.value and _DOUBT.search(text, a.end, b.start) for a, b in pairwise(numerals(text))):
+        return None
+    sides = [side.strip() for side in text.split("=") if side.strip()]
+    if len(sides) < 2:
+        return _main_value(text)
+    if _assigns_several(sides):
+        return None
+    result = _main_value(sides[-1])
+    return _main_value(sides[0]) if result is None and _BARE.fullmatch(sides[0]) else result
+
+
+def _main_value(text: str) -> str | None:
+    """The number that opens the text, or else the last that is no circumstance like "in 2 months"."""
+    if not (found := numerals(text)):
+        return None
+    main = [i for i, numeral in enumerate(found) if not _before(_CIRCUMSTANCE, text, numeral)]
+    opens = not any(char.isalpha() for char in text[: found[0].start])
+    return _committed(text, found, 0 if opens else main[-1] if main else len(found) - 1, lists=True)
 
 
 def _without_remarks(text: str) -> str:
@@ -100,7 +125,7 @@ def _without_remarks(text: str) -> str:
 
 def _assigns_several(sides: list[str]) -> bool:
     """Whether the sides are those of "x = 3, x = 4"."""
-    name = sides[0].strip()
+    name = sides[0]
     return len(name) == 1 and any(
         re.search(rf"(?:,|and) {re.escape(name)} ?\Z", side) for side in sides[1:-1]
     )
@@ -120,6 +145,8 @@ def _committed(text: str, found: list[Numeral], index: int, lists: bool) -> str 
         signed = not link.strip(" ") and text[right.start] == "-"
         if signed or not link or _OPERATOR.fullmatch(link):
             return None
+        if link == " to " and right is chosen and _before(_CHANGE, text, left):
+            continue
         if left.value != right.value and (_ALTERNATIVES.fullmatch(link) or (lists and _LIST.fullmatch(link))):
             return None
     return spell(chosen.value)

@@ -30,6 +30,7 @@ _STATEMENT = re.compile(
     r"(?:\s|[*_]{1,3}(?=\s)|\\\[|\$\$){0,40}+",
     re.I,
 )
+_COMMENT = re.compile(r"(?:found|obtained|calculated|computed|(?:in)?correct|right|wrong)[ ,]+[a-z]")
 _SENTENCE_END = re.compile(r"\n|(?<!\bMr)(?<!\bMs)(?<!Mrs)(?<!\bRs)(?<!approx)[.!?][*_]{0,3}(?=\s|\Z)|</|。")
 _ALTERNATIVE = re.compile(
     r"(?:[\s$*.,;?()]|\\[()\[\]]|\\q?quad|\\text\{){0,12}+(?:or|maybe|perhaps|possibly|alternatively)\b"
@@ -40,10 +41,10 @@ _ALTERNATIVE_BEFORE = re.compile(
     r"(?:\\boxed\{[^\n]{1,60}\}(?:[\s$]|\\[()]){0,6}(?:,|and|to)|(?:\\boxed\{[^\n]{1,60}\}|\d[\d.,]{0,20})"
     r"(?:[\s$,]|\\[()]|\\text\{){0,6}or(?: maybe| perhaps| possibly)?)(?:[\s$}]|\\[()]){0,6}\Z"
 )
-_UNFINISHED = re.compile(r"(?:[\d,/^{=+*×-]|\b(?:or|to|and))[ ]*\Z")
+_UNFINISHED = re.compile(r"(?:[\d,/^{=+*×-]|\b(?:or|to))\Z")
 _PLACEHOLDER = re.compile(
-    r"[\s.…_?]*|[\s\[({<]*+(?:(?:put|insert|write|your|the|final|numeric|numerical) )*+"
-    r"(?:answer|(?<=final )number|(?<=your )number|(?<=\[)number)(?: goes)?(?: here| only)?[\s.\])}>]*",
+    r"[\s.…_?]*|[\s\[({<]*+(?:(?:put|insert|write|your|the|final|one|single|numeric|numerical) )*+"
+    r"(?:answer|(?<=[a-z] )number|(?<=\[)number)(?: goes)?(?: here| only)?[\s.\])}>]*",
     re.I,
 )
 
@@ -158,7 +159,7 @@ def _after_hashes(text: str, cut_off: bool, plausible: Plausible) -> Span | None
         wordy = phrase.lstrip("*_ ")[:1].isalpha() or phrase.rstrip("* \r").endswith(":")
         if wordy and (line.end() < last or "answer" in phrase.lower()):
             continue
-        if not _HEADING.match(phrase) and not _severed(text, line.end(), cut_off) and plausible(phrase):
+        if not _HEADING.match(phrase) and not _severed(text, line.span(1), cut_off) and plausible(phrase):
             return _with_alternative(text, *line.span(1))
     return None
 
@@ -173,17 +174,26 @@ def _after_statement(text: str, cut_off: bool, plausible: Plausible) -> Span | N
         phrase = text[start:end]
         followed = followed or plausible(text[end:limit])
         limit = statement.start()
+        if _COMMENT.match(phrase):
+            continue
         # A bare "Answer:" often opens the working, where "the answer is" closes it.
         label = not statement["verb"] and text[max(0, limit - 6) : limit].lower() != "final "
         working = "=" in phrase or len(phrase.split(maxsplit=4)) > 4 or _HEADING.match(text, start)
-        if not (label and working and followed) and not _severed(text, end, cut_off) and plausible(phrase):
+        if (
+            not (label and working and followed)
+            and not _severed(text, (start, end), cut_off)
+            and plausible(phrase)
+        ):
             return _with_alternative(text, start, end)
     return None
 
 
-def _severed(text: str, end: int, cut_off: bool) -> bool:
-    """Whether the token limit fell where the answer could have gone on."""
-    return cut_off and end == len(text) and bool(_UNFINISHED.search(text, max(0, end - 20)))
+def _severed(text: str, span: Span, cut_off: bool) -> bool:
+    """Whether the token limit fell where the answer could have gone on: in a number, or in mere words."""
+    if not cut_off or span[1] < len(text):
+        return False
+    phrase = text[span[0] :].rstrip()
+    return bool(_UNFINISHED.search(phrase[-5:])) or not any(map(str.isdecimal, phrase))
 
 
 def _with_alternative(text: str, start: int, end: int) -> Span:

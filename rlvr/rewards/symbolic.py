@@ -39,10 +39,12 @@ def math_verifier(timeout: float = TIMEOUT_SECONDS) -> Verifier:
         phrases = list(dict.fromkeys(completion[start:end] for start, end in spans))
         if not 0 < len(phrases) <= MAX_TAGS or any(len(phrase) > MAX_PHRASE for phrase in phrases):
             return Verdict(None, False, tagged)
+        if len(gold := bare_gold(gold)) > MAX_PHRASE:
+            return Verdict(None, False, tagged, error=f"the gold answer is over {MAX_PHRASE} characters")
         answers = [_latex(phrase, tagged) for phrase in phrases]
         if not all(answers):
             return Verdict(None, False, tagged)
-        reply = worker.ask([_latex(bare_gold(gold), True), answers])
+        reply = worker.ask([_latex(gold, True), answers])
         if "error" in reply:
             return Verdict(phrases[-1], False, tagged, spans[-1], reply["error"])
         return Verdict(reply["answer"], reply["correct"], tagged, spans[-1] if reply["answer"] else None)

@@ -9,6 +9,8 @@ from rlvr.rewards.verifier import Verdict, Verifier
 _TYPOGRAPHY = str.maketrans("‘’“”−–‐‑", "''\"\"----", "\u200b\u2060\ufeff")
 _WRAPPED = re.compile(r"(\*\*|[`\"'])((?:(?!\1).)+)\1|\\(?:text|textbf|mathrm)\{([^{}]+)\}")
 _MAX_WRAPPINGS = 4
+_MAX_EXCESS = 10_000
+"""Text this much longer than the gold is not normalised: NFKC is quadratic in a run of accents."""
 
 
 def normal_text(text: str) -> str:
@@ -52,6 +54,8 @@ def bare_gold(gold: str) -> str:
 
 def check_text(completion: str, gold: str, cut_off: bool = False) -> Verdict:
     spans, tagged = answer_spans(completion, cut_off, gold)
+    if any(end - start > 4 * len(gold) + _MAX_EXCESS for start, end in spans):
+        return Verdict(None, False, tagged)
     answers = {normal_text(phrase) for phrase in {completion[start:end] for start, end in spans}}
     if len(answers) != 1 or not (answer := answers.pop()):
         return Verdict(None, False, tagged)
