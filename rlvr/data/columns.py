@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -95,7 +96,7 @@ def _code_entry(record: Record) -> Entry:
 
 
 def _answer_entry(record: Record, question_column: str, answer_column: str) -> Entry:
-    question = _question(record, question_column).strip()
+    question = unicodedata.normalize("NFC", _question(record, question_column)).strip()
     answer, steps = _gold(record, answer_column)
     for value in question, answer:
         if _SPREADSHEET_ERROR.fullmatch(value):

@@ -28,7 +28,7 @@ class Row:
 
 
 def csv_rows(path: Path) -> Iterator[Row]:
-    """Every row that is not empty, header or not, with its cells as written."""
+    """Every row that is not empty or a Markdown fence, header or not, with its cells as written."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.FIELD_CHARACTERS))
     with open_text(path) as file:
         lines = _lines(file, path)
@@ -42,7 +42,7 @@ def csv_rows(path: Path) -> Iterator[Row]:
             for number, cells in enumerate(
                 csv.reader(chain(sample, lines), **_dialect(sample, separators)), 1
             ):
-                if _filled(cells):
+                if _filled(cells) and not (len(cells) == 1 and re.fullmatch(r"```\w*", cells[0])):
                     yield Row(f"{path}, row {number}", cells)
         except csv.Error as error:
             where = f"{path}, row {number + 1}"

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
+from rlvr.console import note
 from rlvr.data import limits
 from rlvr.data.record import Number, Record
 from rlvr.data.text import open_text
@@ -15,6 +16,7 @@ from rlvr.errors import UserError
 
 _BLOCK = 2**18
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
+_REMARK = re.compile(r"```\w*|(//|#).*")
 _LONGEST_TOKEN = len(r"\ud83d\ude00")
 
 
@@ -85,6 +87,8 @@ class _Scanner:
                 in_array = not in_array
                 self.position += 1
                 continue
+            if character in "`/#" and self._skip_remark():
+                continue
             items += 1
             where = f"{self.path}, item {items}" if in_array else f"{self.path}, line {self.line}"
             yield _record(where, self._value(where)), in_array
@@ -97,6 +101,17 @@ class _Scanner:
             self._advance(gap.end() if gap else self.position)
             if self.position < len(self.buffer) or not self._read_more():
                 return self.buffer[self.position : self.position + 1]
+
+    def _skip_remark(self) -> bool:
+        """Pass over a Markdown fence or a comment line between rows."""
+        if self.buffer.find("\n", self.position) < 0:
+            self._read_more()
+        remark = _REMARK.match(self.buffer, self.position)
+        if remark:
+            if not remark[0].startswith("`"):
+                note(f"{self.path}, line {self.line} is a comment; skipped it.")
+            self._advance(remark.end())
+        return bool(remark)
 
     def _value(self, where: str) -> Any:
         while True:

@@ -82,7 +82,7 @@ def _read(source: str, layout: Layout) -> Splits:
     if kind == "answer":
         answers = with_decimal_points(answers, [entry.where for entry in everything], layout.decimal)
     problems = (
-        Problem(str(entry.question), str(answer), entry.solution)
+        Problem(entry.question, str(answer), entry.solution)
         for entry, answer in zip(everything, answers, strict=True)
     )
     found = {split: tuple(islice(problems, len(rows))) for split, rows in entries.items()}

@@ -1,6 +1,7 @@
 """Splits decided by a hash of each question, so that neither row order nor a seed can leak a problem."""
 
 import hashlib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from rlvr.errors import UserError
 Problems = tuple[Problem, ...]
 
 TEST_SHARE = 0.2
+_TYPOGRAPHY = re.compile(r"""[\s"'‘’“”„]+""")
 
 
 def hold_out_test(problems: Sequence[Problem], source: str) -> tuple[Problems, Problems]:
@@ -44,7 +46,8 @@ def hold_out_validation(problems: Sequence[Problem], size: int) -> tuple[Problem
 
 
 def _position(problem: Problem, purpose: bytes) -> float:
-    """A point in [0, 1) that ignores case, spacing, Unicode form and the closing punctuation."""
-    question = "".join(unicodedata.normalize("NFKC", problem.question).casefold().split()).rstrip(".?!。")
+    """A point in [0, 1) that ignores case, spacing, typography and the closing punctuation."""
+    question = _TYPOGRAPHY.sub("", unicodedata.normalize("NFKC", problem.question).casefold())
+    question = re.sub("[–—−]", "-", question).rstrip(".?!。")
     hashed = hashlib.blake2b(question.encode(errors="replace"), digest_size=6, person=purpose)
     return int.from_bytes(hashed.digest()) / 2**48

@@ -1,0 +1,99 @@
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from rlvr.data import hub, hub_records, load_splits
+from rlvr.errors import UserError
+
+CARD = """---
+configs:
+- config_name: main
+  data_files:
+  - {split: train, path: main/train-*}
+  - {split: test, path: main/test-*}
+- config_name: extra
+  data_files:
+  - {split: test, path: other/part-*}
+---
+"""
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    hub._load.cache_clear()
+
+
+@pytest.fixture
+def copy(write, sums):
+    write("copy/main/train-00000-of-00002.parquet", sums(0, 20))
+    write("copy/main/train-00001-of-00002.parquet", sums(20, 40))
+    write("copy/main/test-00000-of-00001.parquet", sums(40, 45))
+    write("copy/other/part-0.parquet", sums(50, 90))
+    return str(write("copy/README.md", CARD).parent)
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    def point_at(port):
+        for name in "huggingface_hub.constants.ENDPOINT", "datasets.config.HF_ENDPOINT":
+            monkeypatch.setattr(name, f"http://127.0.0.1:{port}")
+
+    return point_at
+
+
+def test_a_built_in_name_gives_what_a_local_copy_gives(copy, monkeypatch):
+    monkeypatch.setattr("rlvr.data.sources.HUB_NAMES", {"gsm8k": f"{copy}:main"})
+    splits = load_splits("gsm8k")
+    assert splits == load_splits(copy)
+    assert (len(splits.train), len(splits.validation), len(splits.test)) == (36, 4, 5)
+
+
+def test_the_card_says_which_files_a_subset_has(copy):
+    assert min(int(problem.answer) for problem in load_splits(f"{copy}:extra").train) > 50
+
+
+def test_hub_rows_know_their_place(copy):
+    record = list(hub_records(copy, "main", "train"))[25]
+    assert (record.where, record.get("answer")) == (f"{copy}, train, row 26", "26")
+
+
+def test_a_wrong_split_or_subset_lists_the_right_ones(copy):
+    with pytest.raises(UserError, match="train, test"):
+        hub_records(copy, "main", "dev")
+    with pytest.raises(UserError, match=r"extra.*:NAME"):
+        hub_records(copy, None, "test")
+
+
+def test_a_hub_that_never_answers_gives_the_fix(endpoint, monkeypatch):
+    monkeypatch.setattr(hub, "PROBE_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint(silent.getsockname()[1])
+        with pytest.raises(UserError, match=r"cannot be reached.*--data FOLDER"):
+            load_splits("someone/sums")
+
+
+def test_an_unknown_id_costs_one_request(endpoint):
+    requests = []
+
+    class Missing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_response(404)
+            self.send_header("X-Error-Code", "RepoNotFound")
+            self.end_headers()
+
+        do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Missing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        endpoint(server.server_port)
+        try:
+            with pytest.raises(UserError, match=r"no such file.*no public data set.*--data FOLDER"):
+                load_splits("someone/sums:main")
+        finally:
+            server.shutdown()
+    assert requests == ["/api/datasets/someone/sums"]
