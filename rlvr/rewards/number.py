@@ -51,7 +51,8 @@ def _read(completion: str, cut_off: bool) -> tuple[str | None, bool, Span | None
     if not spans:
         answer, span = (None, None) if cut_off else _last_number(text, rest)
         return answer, False, span
-    answer, read = None, set()
+    answer = None
+    read: set[str] = set()
     for start, end in spans:
         if (phrase := text[start:end]) in read:
             continue

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from rlvr.rewards.numerals import Numeral, numerals, plain, spell
+from rlvr.rewards.numerals import MAX_DIGITS, Numeral, numerals, plain, spell
 from rlvr.rewards.position import is_stated
 
 MAX_PHRASE = 2000
@@ -28,7 +28,7 @@ _ALTERNATIVES = re.compile(
     r"|[.?!\s]+(?:or|maybe|perhaps|possibly|alternatively)\b[a-z ,']{0,24}|[%°$]? ?(?:to|through|and) ?",
     re.I,
 )
-_LIST = re.compile(rf"{_UNIT}(?:[\s,;&|/$]|\band\b)*(?<=[\s,;&|/$])|{_UNIT} to ", re.I)
+_LIST = re.compile(rf"{_UNIT} ?(?:[,;&|/](?: and)?|and\b|to\b) ?|[%°$]?(?: ?(?!in |of |is )[a-z]+)? ", re.I)
 _OPERATOR = re.compile(
     r"[%°$) ]*(?:[-+*/÷^±<>~—√x]|\.\.+|plus|minus|times|divided by)[-$( ]*|[:,.]|[ ]?[()]+[ ]?"
     r"|[ ]?[a-z]+ [-+*/÷] ",
@@ -86,9 +86,7 @@ def last_value(passage: str) -> str | None:
 
 
 def _sentence_value(text: str) -> str | None:
-    if (reason := _REASON.search(text)) and has_number(claim := text[: reason.start()]):
-        doubt = _DOUBT.search(text, reason.end())
-        text = text if doubt and _DIGIT.search(text, doubt.end()) else claim
+    text = _without_reason(text)
     if any(a.value != b.value and _DOUBT.search(text, a.end, b.start) for a, b in pairwise(numerals(text))):
         return None
     sides = [side.strip() for side in text.split("=") if side.strip()]
@@ -98,6 +96,17 @@ def _sentence_value(text: str) -> str | None:
         return None
     result = _main_value(sides[-1])
     return _main_value(sides[0]) if result is None and _BARE.fullmatch(sides[0]) else result
+
+
+def _without_reason(text: str) -> str:
+    """Keep the claim of "72, since 48 is only April", but not that of "5 shares, which is 5 * 20 = 100"."""
+    if not (reason := _REASON.search(text)) or not has_number(claim := text[: reason.start()]):
+        return text
+    doubt = _DOUBT.search(text, reason.end())
+    goes_on = reason[0] == "which" or "=" in text[reason.end() :]
+    if (doubt and _DIGIT.search(text, doubt.end())) or (goes_on and not _BARE.fullmatch(claim.rstrip(", "))):
+        return text
+    return claim
 
 
 def _main_value(text: str) -> str | None:
@@ -149,4 +158,5 @@ def _committed(text: str, found: list[Numeral], index: int, lists: bool) -> str 
             continue
         if left.value != right.value and (_ALTERNATIVES.fullmatch(link) or (lists and _LIST.fullmatch(link))):
             return None
-    return spell(chosen.value)
+    spelled = spell(chosen.value)
+    return spelled if len(spelled) <= MAX_DIGITS else None

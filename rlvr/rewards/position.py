@@ -133,7 +133,8 @@ def _boxed(text: str, cut_off: bool, plausible: Plausible) -> Span | None:
             before = _ALTERNATIVE_BEFORE.search(text, max(0, limit - 100), limit)
             after = _ALTERNATIVE.match(text, span[1] + 1)
             if before or after:
-                return before.start() if before else limit, after.end() if after else span[1] + 1
+                end = after.end() if after else min(span[1] + 1, len(text))
+                return before.start() if before else limit, end
             return span
     return None
 

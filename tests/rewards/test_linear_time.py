@@ -7,9 +7,9 @@ import pytest
 from rlvr.rewards import extract_answer, format_reward, is_correct, load_verifier
 
 RUNS = [
-    "9", "1,", "1 ", " ", "\n", "{", "(", "\\boxed{", "\\boxed{}", "<answer>", "<answer ", "<answer>1</answer>",
-    "<think>", "</think>", "#", "#### a\n", "answer is ", "answer: x\n", "9^", "\\frac{", "one ", "1 or ", "*",
-    "\u0301\u0316",
+    "9", "1,", "1 ", " ", "\n", "{", "(", "\\boxed{", "\\boxed{}", "<answer>", "<answer ",
+    "<answer>1</answer>", "<think>", "</think>", "#", "#### a\n", "answer is ", "answer: x\n", "9^",
+    "\\frac{", "one ", "1 or ", "*", "\u0301\u0316",
 ]  # fmt: skip
 
 

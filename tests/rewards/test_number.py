@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rlvr.rewards import canonical, extract_answer, format_reward, is_correct, load_verifier
@@ -25,9 +25,9 @@ def rows(path):
 CASES = rows(Path(__file__).with_name("verifier_cases.jsonl"))
 POSITIONS = ["<answer>{}</answer>", "\\boxed{{{}}}", "#### {}", "The answer is {}.", "That leaves {} in all."]
 PIECES = [
-    "<answer>", "</answer>", "<think>", "</think>", "<reasoning>", "</reasoning>", "\\boxed{", "{", "}", "####",
-    "answer is ", "\\frac", "(", ")", " or ", "=", "-", "/", ",", ".", " ", "\n", "$", "^", "e", "0", "7", "000",
-    "½", "²", "٣", "one", " million", " mıllıon", "İ",
+    "<answer>", "</answer>", "<think>", "</think>", "<reasoning>", "</reasoning>", "\\boxed{", "{", "}",
+    "####", "answer is ", "\\frac", "(", ")", " or ", "=", "-", "/", ",", ".", " ", "\n", "$", "^", "e",
+    "0", "7", "000", "½", "²", "٣", "one", " million", " mıllıon", "İ",
 ]  # fmt: skip
 noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=25).map("".join)
 values = st.fractions(min_value=-(10**20), max_value=10**20, max_denominator=10**6)
@@ -115,6 +115,7 @@ def test_offering_several_values_never_pays(options, position):
 
 @seeded
 @given(noise, st.booleans())
+@example("7 or \\boxed{7", False)
 def test_any_text_gets_a_well_formed_verdict(text, cut_off):
     verdict = load_verifier("number").check(text, "7", cut_off)
     assert verdict.correct == (verdict.answer == "7")

@@ -6,38 +6,47 @@ from rlvr.rewards import extract_answer, is_correct
 
 PHRASES = {
     "72": [
-        "072", "７２", "٧٢", "\u00a072\u202f", "7\u200b2", "(72)", "[72]", "`72`", "*72*", "_72_", "<b>72</b>",
-        "72!", "72°", "72^\\circ", "72^{\\circ}C", "72\\,\\text{km}", "72\\ \\mathrm{m}^{2}", "72 m2", "72 km/h",
-        "\\(72\\)", "$$72$$", "≈ 72", "~72", "about 72", "USD 72", "Rs. 72", "72$", "72nd", "7.2e1", "7.2E+1",
-        "7.2 \\times 10^{1}", "720 × 10⁻¹", "seventy-two", "Seventy two clips", "seventy-two dozen", "144/2",
-        "72 (48 + 24)", "72 clips (48 in April, 24 in May)", "72 clips in 2 months", "72 out of 100",
-        "After 2 months she has 72", "She sold 72 clips in 2 months", "72, not 96", "72 because 48 + 24 = 72",
-        "72 = 48 + 24", "(48 + 24) = 72", "x_1 = 72", "72 or 72.0", "Total: 72", "Total - 72", "72 (seventy-two)",
+        "072", "７２", "٧٢", "\u00a072\u202f", "7\u200b2", "(72)", "[72]", "`72`", "*72*", "_72_",
+        "<b>72</b>", "72!", "72°", "72^\\circ", "72^{\\circ}C", "72\\,\\text{km}", "72\\ \\mathrm{m}^{2}",
+        "72 m2", "72 km/h", "\\(72\\)", "$$72$$", "≈ 72", "~72", "about 72", "USD 72", "Rs. 72", "72$",
+        "72nd", "7.2e1", "7.2E+1", "7.2 \\times 10^{1}", "720 × 10⁻¹", "seventy-two", "Seventy two clips",
+        "seventy-two dozen", "144/2", "72 (48 + 24)", "72 clips (48 in April, 24 in May)",
+        "72 clips in 2 months", "72 out of 100", "After 2 months she has 72",
+        "She sold 72 clips in 2 months", "72, not 96", "72 because 48 + 24 = 72", "72 = 48 + 24",
+        "(48 + 24) = 72", "x_1 = 72", "72 or 72.0", "Total: 72", "Total - 72", "72 (seventy-two)",
         "72 minutes (1.2 hours)", "72 H2O molecules", "72:00", "72 CO2 tanks", "72 T-shirts",
         "72 apples or pears", "$\\displaystyle 72$", "72 more", "\\text{Total} = 72", "72 \\text{ cm}^3",
     ],
     "0.5": [
-        ".5", "$.50", "\\frac12", "\\dfrac{1}{2}", "\\tfrac 1 2", "1 / 2", "1⁄2", "one half", "one-half", "half",
-        "5e-1", "zero point five", "\\frac{-1}{-2}", "\\left(\\frac{1}{2}\\right)", "1/2 or 0.5", "{1 \\over 2}",
+        ".5", "$.50", "\\frac12", "\\dfrac{1}{2}", "\\tfrac 1 2", "1 / 2", "1⁄2", "one half", "one-half",
+        "half", "5e-1", "zero point five", "\\frac{-1}{-2}", "\\left(\\frac{1}{2}\\right)", "1/2 or 0.5",
+        "{1 \\over 2}",
     ],
     "2.5": ["2½", "2\\frac{1}{2}", "2 \\frac12", "2 and 1/2", "two and a half", "2 and a half hours"],
     "-2.5": ["-2 1/2", "-\\frac{5}{2}", "\\frac{-5}{2}", "-2½"],
     "-0.5": ["-½", "-.5", "x = - \\frac{1}{2}"],
     "1/3": ["2/6", "⅓", "one third", "\\frac{1}{3}", "0.\\overline{3}"],
-    "-40": ["$-40", "–40", "−$40", "-\\$40", "negative 40", "minus forty", "x = -40", "x=-40", "10 - 50 = -40"],
+    "-40": [
+        "$-40", "–40", "−$40", "-\\$40", "negative 40", "minus forty", "x = -40", "x=-40",
+        "10 - 50 = -40",
+    ],
     "0": ["-0", "0.00", "zero"],
     "1250": [
         "1\\,250", "1,\\!250", "1\u202f250", "1'250", "1.25k", "1.25 thousand", "\\$1,250.00",
         "one thousand two hundred and fifty", "twelve hundred fifty",
     ],
-    "1200000": ["1.2 million", "$1.2M", "12,00,000", "1.2 \\text{ million}", "1.2 \\cdot 10^6", "12 hundred thousand"],
+    "1200000": [
+        "1.2 million", "$1.2M", "12,00,000", "1.2 \\text{ million}", "1.2 \\cdot 10^6",
+        "12 hundred thousand",
+    ],
     None: [
-        "72 or 96", "72, or 96", "72 (or 96)", "72 and 96", "60-72", "60–72", "60 – 72", "60 to 72", "$60-$72",
-        "60 ~ 72", "between 60 and 72", "72 clips or 96 clips", "72 or ninety-six", "seventy or eighty",
-        "72. Or maybe 96", "72 ± 2", "72 or more", "at least 72", "more than 72", "> 72", "x \\le 72", "not 72",
-        "48 + 24", "96 - 24", "8 x 9", "8 \\times 9", "8*9", "2^3", "2³", "10^{999}", "1e999", "\\sqrt{72}", "72\\pi",
-        "\\frac{72}{x}", "\\frac{48 + 24}{2}", "3:45", "1.2.3", "1,25", "1/2/3", "x = 72 or x = 96", "2(36)",
-        "72 (48 + 24) or 96", "(48 + 24) / 2", "48 + 24 = 70 + 2", "9" * 500, "72/0", "72+",
+        "72 or 96", "72, or 96", "72 (or 96)", "72 and 96", "60-72", "60–72", "60 – 72", "60 to 72",
+        "$60-$72", "60 ~ 72", "between 60 and 72", "72 clips or 96 clips", "72 or ninety-six",
+        "seventy or eighty", "72. Or maybe 96", "72 ± 2", "72 or more", "at least 72", "more than 72",
+        "> 72", "x \\le 72", "not 72", "48 + 24", "96 - 24", "8 x 9", "8 \\times 9", "8*9", "2^3", "2³",
+        "10^{999}", "1e999", "\\sqrt{72}", "72\\pi", "\\frac{72}{x}", "\\frac{48 + 24}{2}", "3:45",
+        "1.2.3", "1,25", "1/2/3", "x = 72 or x = 96", "2(36)", "72 (48 + 24) or 96", "(48 + 24) / 2",
+        "48 + 24 = 70 + 2", "9" * 500, "72/0", "72+",
     ],
 }  # fmt: skip
 POSITIONS = ["<answer>{}</answer>", "So \\boxed{{{}}} after 9 steps", "The answer is {}.\nThat took 9 steps."]
@@ -120,6 +129,10 @@ def test_a_hedge_is_no_answer_in_any_position(hedge, position):
         ("She buys a dozen.", "12"),
         ("<answer>72\nShe sold 48 and then 24 more.</answer>", "72"),
         ("<answer>It is 72. It might be 96.</answer>", None),
+        ("<answer>The 3 children had 72 shells.</answer>", "72"),
+        ("<answer>He gets 8 shares, which is 8 * 9 = 72</answer>", "72"),
+        ("<answer>3 hours 20 minutes</answer>", None),
+        ("<answer>7e-199</answer>", None),
         ("It falls to -5.", "-5"),
         ("It is \\frac{3}{4}.", "0.75"),
         ("It costs 1,250.50.", "1250.5"),
@@ -138,8 +151,9 @@ def test_finds_the_answer_in_a_completion(completion, answer):
 @pytest.mark.parametrize(
     "completion",
     [
-        "She has 72", "She has 72 clips and", "The answer is 72", "The answer is 72,", "The answer is 72 or",
-        "#### 72", "<answer>72", "\\boxed{72", "\\boxed 72", "<think>The answer is 72. But",
+        "She has 72", "She has 72 clips and", "The answer is 72", "The answer is 72,",
+        "The answer is 72 or", "#### 72", "<answer>72", "\\boxed{72", "\\boxed 72",
+        "<think>The answer is 72. But",
     ],
 )  # fmt: skip
 def test_a_cut_off_completion_must_have_finished_its_answer(completion):
@@ -149,8 +163,8 @@ def test_a_cut_off_completion_must_have_finished_its_answer(completion):
 @pytest.mark.parametrize(
     "completion",
     [
-        "<answer>72</answer> Next, 9", "<answer>72</answer><answer>9", "<answer>72</ans", "\\boxed{72} Next, 9",
-        "#### 72\nNext, 9", "The answer is 72. Next, 9",
+        "<answer>72</answer> Next, 9", "<answer>72</answer><answer>9", "<answer>72</ans",
+        "\\boxed{72} Next, 9", "#### 72\nNext, 9", "The answer is 72. Next, 9",
     ],
 )  # fmt: skip
 def test_a_finished_answer_survives_a_later_cut(completion):

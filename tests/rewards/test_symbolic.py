@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from rlvr.errors import UserError
 from rlvr.rewards import load_verifier
 from rlvr.rewards.symbolic import math_verifier
 
@@ -86,3 +87,10 @@ def test_math500_solutions_pass_their_own_gold_and_not_the_next(check):
         (a["answer"], b["answer"]) for a, b in shifted if check(a["solution"], b["answer"], False).correct
     ]
     assert passed == [("5", "x=5"), ("7", "7"), ("3", "3")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+def test_the_memory_cap_binds_the_worker(monkeypatch):
+    monkeypatch.setattr("rlvr.rewards.symbolic.MEMORY_BYTES", 2**20)
+    with pytest.raises(UserError, match="did not start"):
+        math_verifier().check("\\boxed{1}", "1", False)
