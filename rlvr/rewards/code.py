@@ -183,7 +183,7 @@ def _indent_body(body: str, indent: str) -> str:
     if first == indent + first.lstrip():
         return body
     # Stripping a reply, or opening it right after a tag, unindents its first line alone.
-    next_indent = indent * 2 if first.rstrip().endswith(":") else indent
+    next_indent = indent + indent[0] if first.rstrip().endswith(":") else indent
     rest_in_place = rest and rest[0].startswith(next_indent) and all(line.startswith(indent) for line in rest)
     if rest_in_place and not first.startswith(indent):
         return indent + body.lstrip()

@@ -58,6 +58,7 @@ def verifier():
         ("{}\nDone.", WITH_TEXT),
         ("{}", FLAT),
         ("{}", BODY.lstrip()),
+        ("{}", f"if x == 0:\n      return y\n{BODY}"),
         ("{}", BODY.replace("    ", "  ")),
         ("{}", BODY.replace("    ", "\t")),
         (" Sure:\n```python\n{}\n```\nUse it so:\n```python\nnorm(3, 4)\n```", FUNCTION),
