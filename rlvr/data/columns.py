@@ -108,7 +108,7 @@ def _answer_entry(record: Record, question_column: str, answer_column: str) -> E
     if not steps and column_key(answer_column) != "solution":
         solution = record.get("solution")
         steps = record.text("solution") if isinstance(solution, str) and solution.strip() else ""
-    return Entry(record.where, question, answer, re.sub(r"<<[^<>\n]*=[^<>\n]*>>", "", steps).strip())
+    return Entry(record.where, question, answer, re.sub(r"<<[^<>\n=]*=[^<>\n]*>>", "", steps).strip())
 
 
 def _question(record: Record, column: str) -> str:

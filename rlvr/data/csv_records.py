@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -76,7 +76,9 @@ def csv_records(path: Path, expected: Collection[str] = ()) -> Iterator[Record]:
                 "Put quotes around any cell that holds the separator."
             )
         else:
-            yield Record(row.where, dict.fromkeys(names, "") | dict(zip(names, row.cells, strict=False)))
+            # A spreadsheet can pad every row with thousands of empty columns.
+            width = len(names) if _filled(row.cells[named:]) else named
+            yield Record(row.where, dict(zip_longest(names[:width], row.cells[:width], fillvalue="")))
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
@@ -116,7 +118,7 @@ def _regularity(sample: list[str], dialect: dict[str, Any]) -> float:
 
 
 def _filled(cells: Iterable[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
+    return sum(1 for cell in filter(None, cells) if cell.strip())
 
 
 def _header_index(top: list[Row], keys: set[str]) -> int:

@@ -99,6 +99,11 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them(write):
     ]
 
 
+def test_padding_columns_are_left_out_unless_they_hold_something(write):
+    records = read_records(write("a.csv", "q,a,,\nx,1,,\ny,2,,checked\n"), ["q", "a"])
+    assert [list(record.fields.values()) for record in records] == [["x", "1"], ["y", "2", "", "checked"]]
+
+
 def test_a_header_of_unknown_names_is_found_below_a_title(write):
     records = read_records(write("a.csv", "Pairs,,\nleft,right,winner\na,b,1\nc,d,2\n"))
     assert [record.get("Winner") for record in records] == ["1", "2"]
