@@ -1,5 +1,6 @@
 """Notes, warnings and progress. All of it goes to stderr, so stdout holds only results."""
 
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,11 @@ T = TypeVar("T")
 LOG_EVERY_SECONDS = 15
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_FIRST_RANK = os.environ.get("RANK", "0") == "0"
+
+stderr = Console(
+    stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not _FIRST_RANK
+)
 
 
 def printable(text: str) -> str:

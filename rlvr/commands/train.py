@@ -1,0 +1,143 @@
+"""`rlvr train`: check everything that can be checked, then train or resume, and write the run folder."""
+
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+
+from rlvr import hardware
+from rlvr.commands.options import LayeredOptions, command_line
+from rlvr.config import Settings, build, default_preset, layered, only, preset_layer
+from rlvr.console import note, warn
+from rlvr.data import load_splits
+from rlvr.errors import Interrupted, UserError
+from rlvr.eval.validation import validate
+from rlvr.files import Json
+from rlvr.model import open_model
+from rlvr.rewards import check_golds, load_reward
+from rlvr.run import Run
+from rlvr.task import CodeConsent, Task, layout, leaks, new_prompter, open_verifier
+from rlvr.train import checkpoints
+from rlvr.train.plan import Plan, make_plan
+from rlvr.train.record import check_same, describe
+
+
+class Options(CodeConsent, Settings, LayeredOptions):
+    overwrite: bool = False
+    """Replace the run that the folder holds."""
+
+
+def train(options: Options, experiment: Json | None = None) -> Json:
+    preset, chosen = choose(options, experiment)
+    settings = resolve(preset, chosen)
+    backend = hardware.training_backend(settings.backend)
+    note(
+        f"Preset {preset}: {settings.model} on {settings.data}. Back end: {backend}, on {hardware.describe()}."
+    )
+    run = options.folder
+    with ExitStack() as stack:
+        if hardware.rank() == 0:
+            stack.enter_context(run.lock())
+        old = _previous(run, options.overwrite)
+        if old and settings.model == old["settings"]["model"] and not settings.revision:
+            settings = settings.model_copy(update={"revision": old["model"]["revision"]})
+        plan = prepare(settings, options, backend)
+        consent = only(CodeConsent, options.given)
+        record = describe(plan, backend, command_line("train", {"preset": preset} | chosen | consent))
+        start = _resume_point(run, old, record) if old else None
+        if old and old["finished"] and old["finished"]["steps"] == settings.steps and run.lora.exists():
+            note(
+                f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on."
+            )
+            return _summary(run, old)
+        if hardware.rank() == 0 and options.overwrite:
+            run.clear()
+        return _carry_out(plan, backend, run, record | {"preset": preset}, start)
+
+
+def choose(options: LayeredOptions, experiment: Json | None = None) -> tuple[str, Json]:
+    """The preset, and the settings that the user laid over it."""
+    layers = options.layers(experiment)
+    return layered(*layers).get("preset") or default_preset(), layered(
+        *(only(Settings, layer) for layer in layers)
+    )
+
+
+def resolve(preset: str, chosen: Json) -> Settings:
+    return build(Settings, layered(preset_layer(preset, chosen.get("data")), chosen))
+
+
+def prepare(settings: Settings, consent: CodeConsent, backend: str) -> Plan:
+    """Quick checks come first, and no weights load here."""
+    if settings.report_to != "none" and find_spec(settings.report_to) is None:
+        raise UserError(
+            f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}"
+        )
+    splits = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+    verifier = open_verifier(settings.verifier, splits, consent)
+    rewards = [load_reward(spec) for spec in settings.reward]
+    check_golds(verifier, [problem.answer for problem in (*splits.train, *splits.validation, *splits.test)])
+    if leaked := leaks(splits.test, splits):
+        warn(
+            f"{len(leaked)} of {len(splits.test)} test problems overlap the train split. Evaluation will also "
+            "give the lift without them, and `rlvr contamination` shows them."
+        )
+    import_module(f"rlvr.train.on_{backend}")  # before the tokenizer, which imports Transformers
+    task = Task(splits, new_prompter(open_model(settings), settings, splits), verifier)
+    return make_plan(settings, task, rewards)
+
+
+def _previous(run: Run, overwrite: bool) -> Json | None:
+    """The record of a run that has something to lose."""
+    if overwrite:
+        return None
+    if not run.exists and run.products:
+        raise UserError(
+            f"{run.path} is no run, yet holds {run.products[0].name}. Pass another --run, or --overwrite."
+        )
+    return run.read() if run.lora.exists() or checkpoints.any_sealed(run) else None
+
+
+def _resume_point(run: Run, old: Json, new: Json) -> checkpoints.Checkpoint | None:
+    start = checkpoints.newest(run)
+    finished = old["finished"]["steps"] if old["finished"] else 0
+    check_same(old, new, max(finished, start.step if start else 0), str(run.path))
+    if not start and 0 < finished < new["settings"]["steps"]:
+        raise UserError(
+            f"{run.path} has no sound checkpoint to go on from; its adapter is untouched. "
+            "Pass another --run, or --overwrite to train from the start."
+        )
+    return start
+
+
+def _carry_out(
+    plan: Plan, backend: str, run: Run, record: Json, start: checkpoints.Checkpoint | None
+) -> Json:
+    from rlvr.train.loop import fit
+
+    settings, writes = plan.settings, hardware.rank() == 0
+    if start:
+        note(f"Resuming from step {start.step}")
+    if not start or start.step < settings.steps:
+        policy = import_module(f"rlvr.train.on_{backend}").load_policy(plan)
+        if writes:
+            run.write(record)
+        if signal := fit(plan, policy, run, partial(validate, plan.task), start):
+            raise Interrupted(f"Saved a checkpoint in {run.path}. Repeat the command to resume.", signal)
+    if not writes:
+        return {}
+    best = checkpoints.best_step(run.history()) if settings.keep == "best" else None
+    kept = (best and checkpoints.load(run, best)) or checkpoints.load(run, settings.steps)
+    if kept is None:
+        raise UserError(
+            f"The last checkpoint in {run.path} cannot be read back. Check the disk and repeat the command."
+        )
+    checkpoints.publish(run, kept, plan.model.name, None if plan.model.is_local else plan.model.revision)
+    record["finished"] = {"steps": settings.steps, "adapter_step": kept.step}
+    run.write(record)
+    return _summary(run, record)
+
+
+def _summary(run: Run, record: Json) -> Json:
+    validation = {str(row["step"]): row["validation"] for row in run.history() if "validation" in row}
+    return {"run": str(run.path), "adapter": str(run.lora), **record["finished"], "validation": validation}

@@ -1,0 +1,113 @@
+"""A PEFT LoRA folder, identified by its contents and checked against the model before any weights load."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlvr.errors import UserError
+from rlvr.files import Json, digest, file_digest, read_json
+from rlvr.model.source import Model
+
+CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+_LORA_KEY = re.compile(r"base_model\.model\.(?P<module>.+)\.lora_(?P<side>[AB])\.weight")
+# vLLM refuses some of these options and, worse, drops the two patterns in silence.
+_NOT_IN_VLLM = ("use_dora", "lora_bias", "modules_to_save", "rank_pattern", "alpha_pattern")
+
+
+@dataclass(frozen=True)
+class Adapter:
+    path: Path
+    digest: str
+    rank: int
+    not_in_vllm: tuple[str, ...] = ()
+    """The options it uses that vLLM cannot honour."""
+    only_adds: bool = True
+    """False if loading it also overwrites base weights, as saved embeddings, biases or PiSSA do."""
+
+
+def open_adapter(path: Path, model: Model) -> Adapter:
+    path = path.expanduser().resolve()
+    if missing := [name for name in (CONFIG, WEIGHTS) if not (path / name).is_file()]:
+        raise UserError(
+            f"There is no adapter in {path}: {missing[0]} is missing. "
+            "--adapter takes a folder that PEFT saved, such as grpo-reasoner/lora."
+        )
+    config = read_json(path / CONFIG)
+    if config.get("peft_type") != "LORA":
+        raise UserError(f"{path} holds a {config.get('peft_type')} adapter. --adapter takes a LoRA adapter.")
+    _check_name(path, config.get("base_model_name_or_path") or "", model)
+    tensors = _read_tensors(path)
+    lora = {key: tensor for key, tensor in tensors.items() if re.search(r"\.lora_[AB]\.", key)}
+    _check_tensors(path, lora, model, config)
+    special = [option for option in _NOT_IN_VLLM if config.get(option)]
+    special += ["bias"] if config.get("bias", "none") != "none" else []
+    contents = digest([config, file_digest(path / WEIGHTS)])
+    only_adds = len(lora) == len(tensors) and config.get("init_lora_weights", True) in (
+        True,
+        False,
+        "gaussian",
+    )
+    return Adapter(path, contents, config["r"], tuple(special), only_adds)
+
+
+def _check_name(path: Path, made_for: str, model: Model) -> None:
+    """A base model and its instruct twin have the same shapes, so only the name tells them apart."""
+    if model.is_local or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", made_for) or Path(made_for).exists():
+        return
+    if _stem(made_for) != _stem(model.name):
+        raise UserError(
+            f"The adapter in {path} was made for {made_for}, not {model.name}. Pass --model {made_for}."
+        )
+
+
+def _stem(name: str) -> str:
+    """Unsloth records the name of its own copy of a model."""
+    return re.sub(r"^meta-|(-unsloth)?-bnb-4bit$", "", name.rpartition("/")[2].lower())
+
+
+def _read_tensors(path: Path) -> Json:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    try:
+        return load_file(path / WEIGHTS)
+    except SafetensorError as error:
+        raise UserError(
+            f"{path / WEIGHTS} is damaged ({error}). Copy it again, or use a checkpoint."
+        ) from None
+
+
+def _check_tensors(path: Path, tensors: Json, model: Model, config: Json) -> None:
+    """vLLM skips tensors that match no module without a word, and then serves the base model."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with torch.device("meta"):
+        skeleton = AutoModelForCausalLM.from_config(model.config)
+    shapes = {name: weight.shape for name, weight in skeleton.named_parameters(remove_duplicate=False)}
+    for key, tensor in tensors.items():
+        match = _LORA_KEY.fullmatch(key)
+        shape = shapes.get(f"{match['module']}.weight") if match else None
+        if match and shape:
+            outputs, inputs = reversed(shape) if config.get("fan_in_fan_out") else shape
+            if tensor.shape[1] == inputs if match["side"] == "A" else tensor.shape[0] == outputs:
+                continue
+        raise UserError(
+            f"The adapter in {path} was made for another model: {key} fits no layer of {model.name}. "
+            f"Pass the model it was trained on ({config.get('base_model_name_or_path')}) as --model."
+        )
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise UserError(
+            f"The adapter in {path} holds NaN or infinity. Use an earlier checkpoint as --adapter."
+        )
+    if not any(tensor.any() for key, tensor in tensors.items() if ".lora_B." in key):
+        raise DeadAdapter(path, "all its LoRA B weights are zero")
+
+
+class DeadAdapter(UserError):
+    def __init__(self, path: Path, sign: str) -> None:
+        super().__init__(
+            f"The adapter in {path} is dead: {sign}, so it changes nothing and there is no lift to measure. "
+            "Check in metrics.jsonl that rewards varied and grad_norm was above zero, and train again."
+        )

@@ -1,0 +1,44 @@
+"""Our one hook into Transformers: an attention function that lets the caller lay tokens out as it likes.
+
+The model's own code runs unchanged. A forward pass carries a `layout` keyword down to every attention
+layer, and the layout (a prefix tree, or a cache of rows) decides which keys each query sees.
+"""
+
+from typing import Any
+
+import torch
+from transformers import AttentionInterface
+
+NAME = "rlvr"
+
+SERVED = ("gemma3_text", "granite", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3", "smollm3")
+"""Architectures whose layers mix tokens through attention alone. A test holds each to Transformers' tokens."""
+
+
+def serves(config: Any) -> bool:
+    rope = str(getattr(config, "rope_parameters", ""))
+    return (
+        config.model_type in SERVED
+        and not getattr(config, "attn_logit_softcapping", None)
+        and not getattr(config, "use_bidirectional_attention", False)
+        and "dynamic" not in rope  # these two scale positions by the longest row in the batch
+        and "longrope" not in rope
+    )
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    layout: Any,
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    return layout.attend(module.layer_idx, query, key, value, scaling, sliding_window), None
+
+
+AttentionInterface.register(NAME, _attend)

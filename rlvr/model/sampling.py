@@ -1,0 +1,48 @@
+"""Choosing each next token, and knowing when a completion is over. Both Transformers paths use this."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from rlvr.model.engine import Decoding, Request
+
+
+class Row:
+    """A completion under way."""
+
+    def __init__(self, index: int, request: Request) -> None:
+        self.index, self.prompt = index, request.prompt
+        self.tokens: list[int] = []
+        self.random = random.Random(request.seed)
+        self.done = False
+
+
+def extend(rows: Sequence[Row], logits: torch.Tensor, decoding: Decoding, tokenizer: Any) -> None:
+    """Add one token to each unfinished row."""
+    tail = max((len(stop.encode()) for stop in decoding.stops), default=0) + 1  # a token is at least a byte
+    for row, token in zip(rows, choose(logits, decoding, [row.random.random() for row in rows]), strict=True):
+        if row.done:
+            continue
+        row.tokens.append(token)
+        text = tokenizer.decode(row.tokens[-tail:], skip_special_tokens=True) if decoding.stops else ""
+        stopped = token in decoding.end_ids or any(stop in text for stop in decoding.stops)
+        row.done = stopped or len(row.tokens) >= decoding.max_tokens
+
+
+def choose(logits: torch.Tensor, decoding: Decoding, uniforms: Sequence[float]) -> list[int]:
+    """Invert each row's cumulative distribution, which on a CPU is far quicker than `torch.multinomial`."""
+    if decoding.temperature == 0:
+        return logits.argmax(-1).tolist()
+    probabilities = (logits.float() / decoding.temperature).softmax(-1)
+    if decoding.top_k > 0 or decoding.top_p < 1:
+        ranked, order = probabilities.sort(-1, descending=True)
+        if decoding.top_k > 0:
+            ranked[:, decoding.top_k :] = 0
+        ranked[ranked.cumsum(-1) - ranked >= decoding.top_p * ranked.sum(-1, keepdim=True)] = 0
+        probabilities.scatter_(-1, order, ranked)
+    cumulative = probabilities.cumsum_(-1)
+    # In (0, total], so the search never lands on a token of probability zero.
+    targets = torch.tensor([[1 - uniform] for uniform in uniforms], device=logits.device) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, targets).squeeze(1).clamp_(max=logits.shape[-1] - 1).tolist()

@@ -1,0 +1,161 @@
+"""A model pinned to exact files. Config and tokenizer come first, so bad input shows before the weights load."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rlvr import hardware
+from rlvr.config import ModelSettings
+from rlvr.errors import UserError
+from rlvr.files import Json, digest, file_digest, read_json
+
+_SMALL_FILES = ["*.json", "*.jinja", "*.model", "*.txt", "*.tiktoken"]
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    """A hub id, or the absolute path of a folder."""
+    revision: str
+    """The hub commit, or a hash of the folder's contents."""
+    folder: Path
+    dtype: str
+    load_in_4bit: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).is_absolute()
+
+    @property
+    def record(self) -> Json:
+        quantisation = "bitsandbytes-4bit" if self.load_in_4bit else None
+        return {
+            "name": self.name,
+            "revision": self.revision,
+            "dtype": self.dtype,
+            "quantisation": quantisation,
+        }
+
+    @cached_property
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return self._load(AutoConfig, "config")
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        return self._load(AutoTokenizer, "tokenizer")
+
+    @cached_property
+    def context(self) -> int:
+        """The most tokens that the model takes at once."""
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None) or 2**20
+
+    @cached_property
+    def end_ids(self) -> tuple[int, ...]:
+        """Every token that ends a turn: the only thing we take from the model's generation defaults."""
+        defaults = self.folder / "generation_config.json"
+        declared = read_json(defaults) if defaults.exists() else self.config.get_text_config().to_dict()
+        ids = declared.get("eos_token_id")
+        return tuple(
+            sorted({self.tokenizer.eos_token_id, *(ids if isinstance(ids, list) else [ids])} - {None})
+        )
+
+    @cached_property
+    def weights(self) -> str:
+        """The folder, with the weights fetched. Back ends get this path, since Unsloth ignores revisions."""
+        if not self.is_local and not _has_weights(self.folder):
+            _fetch(self.name, self.revision, ["*.safetensors"], ["consolidated*"])
+        if not _has_weights(self.folder):
+            raise UserError(f"{self.name} has no complete set of safetensors weights. Pass another --model.")
+        return str(self.folder)
+
+    def check_fits(self, prompt_tokens: int, new_tokens: int, what: str) -> None:
+        if prompt_tokens + new_tokens <= self.context:
+            return
+        room = self.context - prompt_tokens
+        fix = f"Use --max-tokens {room} or less, or shorten" if room > 0 else "Shorten"
+        raise UserError(
+            f"{what} is {prompt_tokens} tokens long. With {new_tokens} more for the completion, it overflows "
+            f"the model's context of {self.context}. {fix} the prompt (fewer --shots, a shorter question)."
+        )
+
+    def _load(self, loader: Any, part: str) -> Any:
+        try:
+            return loader.from_pretrained(self.folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"Cannot load the {part} of {self.name}: {str(error).splitlines()[0]} "
+                "--model takes a causal language model that Transformers supports."
+            ) from None
+
+
+def open_model(settings: ModelSettings) -> Model:
+    if settings.load_in_4bit and not hardware.gpus():
+        raise UserError("4-bit weights need an NVIDIA GPU and none is visible. Pass --no-load-in-4bit.")
+    dtype = hardware.best_dtype() if settings.dtype == "auto" else settings.dtype
+    if dtype == "bfloat16" and hardware.best_dtype() == "float16":
+        raise UserError(f"The {hardware.gpus()[0].name} only emulates bfloat16. Pass --dtype float16.")
+    name, folder = settings.model, Path(settings.model).expanduser()
+    if folder.is_dir():
+        folder = folder.resolve()
+        files = sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
+        name, revision = str(folder), digest([(path.name, file_digest(path)) for path in files])
+    elif _HUB_ID.fullmatch(name):
+        from huggingface_hub.utils import disable_progress_bars
+
+        with disable_progress_bars():
+            folder = _cached(name, settings.revision) or _fetch(name, settings.revision, _SMALL_FILES, [])
+        revision = folder.name
+    else:
+        raise UserError(
+            f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B."
+        )
+    if (folder / "adapter_config.json").exists():
+        raise UserError(f"{name} is an adapter. Pass it as --adapter, and its base model as --model.")
+    if not (folder / "config.json").exists():
+        raise UserError(f"{name} has no config.json. --model takes a model in the Transformers format.")
+    return Model(name, revision, folder, dtype, settings.load_in_4bit)
+
+
+def _has_weights(folder: Path) -> bool:
+    index = folder / "model.safetensors.index.json"
+    shards = read_json(index)["weight_map"].values() if index.exists() else ["model.safetensors"]
+    return all((folder / shard).exists() for shard in shards)
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    """A commit never changes, so a run whose model is on disk opens without the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if revision is None or not re.fullmatch("[0-9a-f]{40}", revision):
+        return None
+    found = try_to_load_from_cache(name, "config.json", revision=revision)
+    return Path(found).parent if isinstance(found, str) and _has_weights(Path(found).parent) else None
+
+
+def _fetch(name: str, revision: str | None, patterns: list[str], but: list[str]) -> Path:
+    import httpx
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=[*but, "*/*"])
+        )
+    except errors.GatedRepoError:
+        fix = "It is gated: accept its licence on the hub, then run `hf auth login`."
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
+        fix = (
+            "The hub has no such model or revision. Check the spelling; a private one needs `hf auth login`."
+        )
+    except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, httpx.HTTPError):
+        fix = (
+            "The hub is unreachable or refused it, and it is not in the cache. "
+            "Check the name, your connection and HF_HUB_OFFLINE, or pass a model folder as --model."
+        )
+    raise UserError(f"Cannot fetch the model {name}. {fix}")

@@ -1,0 +1,140 @@
+"""The engine on Transformers and PEFT, for a CPU, Apple's MPS, or CUDA without vLLM."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
+from transformers.utils import logging
+
+from rlvr import hardware
+from rlvr.console import note, stderr
+from rlvr.model import attention, batching, linear, padded, tree
+from rlvr.model.adapter import Adapter
+from rlvr.model.engine import Decoding, Query, Request, Tokens
+from rlvr.model.sampling import Row
+from rlvr.model.source import Model
+
+SCORE_NODES = 1024
+
+
+def load_network(model: Model, *, fast: bool = True) -> Any:
+    """The base weights on this process's device, on our attention function if `fast` and it can serve them."""
+    device, dtype = hardware.torch_device(), getattr(torch, model.dtype)
+    note(f"Loading {model.name} with Transformers ({device}, {model.dtype})")
+    options: dict[str, Any] = {}
+    if model.load_in_4bit:
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
+        )
+    weights = model.weights
+    if not stderr.is_terminal:
+        logging.disable_progress_bar()
+    network = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype, device_map=device, **options)
+    if fast and attention.serves(network.config):
+        network.set_attn_implementation(attention.NAME)
+    elif fast:
+        note(
+            f"The fast path cannot serve this {network.config.model_type} model; taking the slower, plain path."
+        )
+    return network.requires_grad_(False)
+
+
+def log_probabilities(
+    network: Any, queries: Sequence[Query], config: Any, device: Any, temperature: float = 1.0
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Each continuation token's log-probability, then the distributions and each token's row among them."""
+    path = tree if attention.serves(config) else padded
+    logits, rows = path.continuation_logits(network, queries, device)
+    logits = logits.float() if temperature == 1 else logits.float() / temperature
+    distributions = logits.log_softmax(-1)
+    targets = torch.tensor([token for query in queries for token in query.continuation], device=device)
+    return distributions[rows, targets], distributions, rows
+
+
+class Server:
+    """Decodes and scores with a second module tree over a network's weights, which it never changes."""
+
+    def __init__(self, network: Any, tokenizer: Any) -> None:
+        self.network, self.tokenizer = network.eval(), tokenizer
+        # `generate` would fill unset fields, such as a repetition penalty, from the model's own defaults.
+        inner = network.get_base_model() if isinstance(network, PeftModel) else network
+        inner.generation_config = GenerationConfig()
+        if attention.serves(network.config) and linear.applies(network):
+            linear.fold(network)
+
+    def decode(self, rows: Sequence[Row], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+        path = batching if attention.serves(self.network.config) else padded
+        for row in path.decode(self.network, rows, decoding, self.tokenizer):
+            yield row.index, tuple(row.tokens)
+
+    @torch.no_grad()
+    def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, list[float]]]:
+        inputs = [query.context + query.continuation[:-1] for query in queries]
+        for group in tree.forests(inputs, SCORE_NODES):
+            batch = [queries[index] for index in group]
+            scores = log_probabilities(self.network, batch, self.network.config, self.network.device)[0]
+            for index, part in zip(
+                group, scores.split([len(query.continuation) for query in batch]), strict=True
+            ):
+                yield index, part.tolist()
+
+
+class TransformersEngine:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._serving: tuple[Adapter | None, Server] | None = None
+
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+        for adapter in dict.fromkeys(request.adapter for request in requests):
+            rows = [
+                Row(index, request) for index, request in enumerate(requests) if request.adapter == adapter
+            ]
+            yield from self._server(adapter).decode(rows, decoding)
+
+    def score(
+        self, queries: Sequence[Query], adapter: Adapter | None = None
+    ) -> Iterator[tuple[int, list[float]]]:
+        if queries:
+            yield from self._server(adapter).score(queries)
+
+    def close(self) -> None:
+        self._serving = None
+        self.__dict__.pop("_base", None)
+
+    @cached_property
+    def _base(self) -> Any:
+        return load_network(self.model)
+
+    def _server(self, adapter: Adapter | None) -> Server:
+        """One arm is held at a time."""
+        if self._serving is None or self._serving[0] != adapter:
+            self._serving = None
+            network = _twin(self._base) if adapter is None or adapter.only_adds else copy.deepcopy(self._base)
+            if adapter:
+                network = PeftModel.from_pretrained(network, adapter.path, torch_device=str(network.device))
+            self._serving = adapter, Server(network, self.model.tokenizer)
+        return self._serving[1]
+
+
+class LiveEngine:
+    """Serves the adapter that is being trained, as it is at each call."""
+
+    def __init__(self, policy: Any, tokenizer: Any) -> None:
+        self._server = Server(_twin(policy), tokenizer)
+
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+        try:
+            yield from self._server.decode([Row(*pair) for pair in enumerate(requests)], decoding)
+        finally:  # the next call folds the new weights, and meanwhile the backward pass has the memory
+            for layer in self._server.network.modules():
+                if isinstance(layer, linear.Folded):
+                    layer.packed = None
+
+
+def _twin(network: Any) -> Any:
+    """A copy of the module tree on the same tensors."""
+    return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})

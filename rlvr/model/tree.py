@@ -1,0 +1,132 @@
+"""Sequences packed as a prefix tree: a shared prefix is computed once, and nothing is padded.
+
+Prefill, scoring and the backward pass all run on it. Nodes lie in depth-first order, so a run of them
+sees only itself and the ancestors of its first node, which keeps attention linear in the tree's size.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from rlvr.model.engine import Query, Tokens
+
+BLOCK = 128
+
+KeySink = Callable[[int, torch.Tensor, torch.Tensor], None]
+
+
+class Tree:
+    def __init__(self, sequences: Sequence[Tokens], device: Any, sink: KeySink | None = None) -> None:
+        """`sink` is handed each layer's keys and values, as (heads, nodes, size)."""
+        self.device, self.sink = device, sink
+        self.paths: list[list[int]] = [[] for _ in sequences]
+        """For each sequence, the node of each of its tokens."""
+        tokens: list[int] = []
+        depths: list[int] = []
+        owners: list[list[int]] = []
+        previous: Tokens = ()
+        path: list[int] = []
+        for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+            sequence = sequences[index]
+            shared = shared_length(previous, sequence)
+            fresh = len(sequence) - shared
+            path = [*path[:shared], *range(len(tokens), len(tokens) + fresh)]
+            tokens += sequence[shared:]
+            depths += range(shared, len(sequence))
+            owners += [path] * fresh
+            self.paths[index], previous = path, sequence
+        self.tokens = torch.tensor(tokens, device=device)
+        self.depths = torch.tensor(depths, device=device)
+        ends = torch.tensor(_subtree_ends(depths), device=device)
+        self._blocks = []
+        for start in range(0, len(tokens), BLOCK):
+            nodes = range(start, min(start + BLOCK, len(tokens)))
+            seen = torch.tensor([*owners[start][: depths[start]], *nodes], device=device)
+            own = seen[-len(nodes) :, None]
+            distance = self.depths[own] - self.depths[seen]
+            self._blocks.append((seen, (seen <= own) & (own < ends[seen]), distance))
+
+    def logits(self, network: Any, nodes: Sequence[int]) -> torch.Tensor:
+        """Next-token logits after each of `nodes`."""
+        return network(
+            input_ids=self.tokens[None],
+            position_ids=self.depths[None],
+            logits_to_keep=torch.tensor(nodes, device=self.device),
+            use_cache=False,
+            layout=self,
+        ).logits[0]
+
+    def attend(
+        self,
+        layer: int,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        scale: float,
+        window: int | None,
+    ) -> torch.Tensor:
+        if self.sink:
+            self.sink(layer, key[0], value[0])
+        parts = [
+            scaled_dot_product_attention(
+                queries,
+                key.index_select(2, seen),
+                value.index_select(2, seen),
+                attn_mask=visible if window is None else visible & (distance < window),
+                scale=scale,
+                enable_gqa=True,
+            ).transpose(1, 2)
+            for queries, (seen, visible, distance) in zip(
+                query.split(BLOCK, dim=2), self._blocks, strict=True
+            )
+        ]
+        return torch.cat(parts, dim=1)
+
+
+def continuation_logits(
+    network: Any, queries: Sequence[Query], device: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Logits at the distinct places that predict a continuation token, and each token's row among them."""
+    tree = Tree([query.context + query.continuation[:-1] for query in queries], device)
+    nodes = [
+        node
+        for query, path in zip(queries, tree.paths, strict=True)
+        for node in path[len(query.context) - 1 :]
+    ]
+    distinct, rows = torch.tensor(nodes, device=device).unique(return_inverse=True)
+    return tree.logits(network, distinct.tolist()), rows
+
+
+def forests(sequences: Sequence[Tokens], nodes: int) -> Iterator[list[int]]:
+    """Indices in groups whose trees hold about `nodes` nodes beyond their first sequence's shared part."""
+    group: list[int] = []
+    size = 0
+    for index in sorted(range(len(sequences)), key=sequences.__getitem__):
+        shared = shared_length(sequences[group[-1]], sequences[index]) if group else 0
+        fresh = len(sequences[index]) - shared
+        # A cut computes the shared part again, so a long prefix earns a larger tree.
+        if group and fresh and size + fresh > nodes + 3 * shared:
+            yield group
+            group, size, fresh = [], 0, len(sequences[index])
+        group.append(index)
+        size += fresh
+    if group:
+        yield group
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    different = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(different, min(len(first), len(second)))
+
+
+def _subtree_ends(depths: Sequence[int]) -> list[int]:
+    """For each node, the first later node that is not its descendant."""
+    ends = [len(depths)] * len(depths)
+    ancestors: list[int] = []
+    for node, depth in enumerate(depths):
+        while len(ancestors) > depth:
+            ends[ancestors.pop()] = node
+        ancestors.append(node)
+    return ends

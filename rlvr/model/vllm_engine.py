@@ -1,0 +1,190 @@
+"""The engine on vLLM: one `LLM` serves both arms, and a `LoRARequest` is all that tells them apart."""
+
+import gc
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from rlvr import hardware
+from rlvr.config import ModelSettings
+from rlvr.console import note
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.model.adapter import Adapter
+from rlvr.model.engine import Decoding, Query, Request, Tokens
+from rlvr.model.source import Model
+
+RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+USUAL_LENGTH = 4096
+MOST_OPTIONS = 128
+# vLLM's memory plan leaves out the logits of scored prompts, so keep prefill chunks small and leave headroom.
+CHUNK_TOKENS = 2048
+GPU_MEMORY = 0.8
+
+
+def sampling_fields(decoding: Decoding) -> Json:
+    """`SamplingParams` keywords, for this engine and for the one that TRL drives in training."""
+    return {
+        "n": 1,
+        "max_tokens": decoding.max_tokens,
+        "temperature": decoding.temperature,
+        "top_p": decoding.top_p,
+        "top_k": decoding.top_k,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+        "stop": list(decoding.stops),
+        "stop_token_ids": list(decoding.end_ids),
+        "include_stop_str_in_output": True,
+    }
+
+
+def lora_rank(rank: int) -> int:
+    """The smallest rank that vLLM accepts and this one fits in."""
+    if rank > RANKS[-1]:
+        raise UserError(f"vLLM serves ranks up to {RANKS[-1]}, not {rank}. Pass --backend transformers.")
+    return next(size for size in RANKS if size >= rank)
+
+
+class VllmEngine:
+    def __init__(self, model: Model, settings: ModelSettings, adapter: Adapter | None = None) -> None:
+        if hardware.gpus() and settings.tensor_parallel > len(hardware.gpus()):
+            raise UserError(f"Only {len(hardware.gpus())} GPU(s) are visible. Lower --tensor-parallel.")
+        self.model, self.settings = model, settings
+        self.rank = lora_rank(adapter.rank) if adapter else 0
+        self.length = min(model.context, USUAL_LENGTH)
+        self._llm: Any = None
+        self._loras: dict[str, Any] = {}
+        self._names = count()
+
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+        fields = sampling_fields(decoding)
+        jobs = [
+            (
+                request.prompt,
+                fields | {"seed": request.seed if decoding.temperature else None},
+                request.adapter,
+            )
+            for request in requests
+        ]
+        for index, output in self._run(jobs):
+            yield index, tuple(output.outputs[0].token_ids)
+
+    def score(
+        self, queries: Sequence[Query], adapter: Adapter | None = None
+    ) -> Iterator[tuple[int, list[float]]]:
+        """One-token continuations of a context share one pass, and unlike scored prompts use the prefix cache."""
+        options: dict[Tokens, list[int]] = defaultdict(list)
+        groups = []
+        for index, query in enumerate(queries):
+            if len(query.continuation) == 1 and len(options[query.context]) < MOST_OPTIONS:
+                options[query.context].append(index)
+            else:
+                groups.append([index])
+        groups += options.values()
+        jobs = [(*_score_job([queries[index] for index in group]), adapter) for group in groups]
+        for job, output in self._run(jobs):
+            for index in groups[job]:
+                query = queries[index]
+                steps = [*(output.prompt_logprobs or [])[len(query.context) :], output.outputs[0].logprobs[0]]
+                yield (
+                    index,
+                    [step[token].logprob for step, token in zip(steps, query.continuation, strict=True)],
+                )
+
+    def close(self) -> None:
+        if self._llm is not None:
+            self._llm.llm_engine.engine_core.shutdown()  # `LLM` has no public way to let go of the GPU
+            self._llm = None
+            gc.collect()
+
+    def arguments(self) -> Json:
+        """What `LLM` is started with."""
+        lora = {"enable_lora": True, "max_lora_rank": self.rank, "max_loras": 1} if self.rank else {}
+        return lora | {
+            "model": self.model.weights,
+            "dtype": self.model.dtype,
+            "quantization": "bitsandbytes" if self.model.load_in_4bit else None,
+            "max_model_len": self.length,
+            "max_num_batched_tokens": CHUNK_TOKENS,
+            "max_logprobs": MOST_OPTIONS,
+            "gpu_memory_utilization": self.settings.gpu_memory or GPU_MEMORY,
+            "tensor_parallel_size": self.settings.tensor_parallel,
+            "generation_config": "vllm",
+            "enforce_eager": not hardware.gpus(),
+            "seed": 0,
+        }
+
+    def _run(self, jobs: Sequence[tuple[Tokens, Json, Adapter | None]]) -> Iterator[tuple[int, Any]]:
+        """Queue every job, then yield outputs as they finish; `LLM.generate` would hold them to the end."""
+        if not jobs:
+            return
+        loras = [self._lora(adapter) for _, _, adapter in jobs]
+        engine = self._started(
+            length=max(len(prompt) + fields["max_tokens"] for prompt, fields, _ in jobs),
+            rank=max(lora_rank(adapter.rank) if adapter else 0 for _, _, adapter in jobs),
+        )
+        from vllm import SamplingParams
+        from vllm.sampling_params import RequestOutputKind
+
+        waiting = {}
+        try:
+            for index, ((prompt, fields, _), lora) in enumerate(zip(jobs, loras, strict=True)):
+                name = str(next(self._names))
+                params = SamplingParams(**fields, output_kind=RequestOutputKind.FINAL_ONLY)
+                engine.add_request(
+                    name, {"type": "token", "prompt_token_ids": list(prompt)}, params, lora_request=lora
+                )
+                waiting[name] = index
+            while waiting:
+                for output in engine.step():
+                    if output.finished and output.request_id in waiting:
+                        yield waiting.pop(output.request_id), output
+        finally:
+            if waiting:
+                engine.abort_request(list(waiting))
+
+    def _started(self, length: int, rank: int) -> Any:
+        if length > self.length or rank > self.rank:
+            self.close()
+            self.length, self.rank = max(length, self.length), max(rank, self.rank)
+        if self._llm is None:
+            from vllm import LLM
+
+            note(f"Starting vLLM on {self.model.name} ({self.model.dtype})")
+            self._llm = LLM(**self.arguments())
+        return self._llm.llm_engine
+
+    def _lora(self, adapter: Adapter | None) -> Any:
+        """vLLM caches weights by id and prefixes by name, so both follow the adapter's contents."""
+        if adapter is None:
+            return None
+        if adapter.not_in_vllm:
+            raise UserError(
+                f"vLLM cannot honour this adapter's {', '.join(adapter.not_in_vllm)}. Pass --backend transformers."
+            )
+        if adapter.digest not in self._loras:
+            from vllm.lora.request import LoRARequest
+
+            self._loras[adapter.digest] = LoRARequest(adapter.digest, len(self._loras) + 1, str(adapter.path))
+        return self._loras[adapter.digest]
+
+
+def _score_job(queries: Sequence[Query]) -> tuple[Tokens, Json]:
+    """Last tokens are read off the next-token distribution, so a query may fill the whole context."""
+    first = queries[0]
+    return first.context + first.continuation[:-1], {
+        "max_tokens": 1,
+        "temperature": 0.0,
+        "detokenize": False,
+        "prompt_logprobs": 0 if len(first.continuation) > 1 else None,
+        "logprob_token_ids": sorted({query.continuation[-1] for query in queries}),
+    }
+
+
+os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+# In-process, the engine needs no `__main__` guard in a user's script, and its errors reach us as they are.
+os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")

@@ -1,0 +1,1 @@
+"""Terminal and HTML views of saved results. They compute no figure of their own."""

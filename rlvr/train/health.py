@@ -1,0 +1,91 @@
+"""Signs, in the metrics so far, that a run is being wasted. A loss near zero is none: GRPO's loss is centred."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from rlvr.files import Json
+
+EARLY = 3
+"""Steps of a symptom that earn a warning."""
+PATIENCE = 8
+"""Steps of it that stop the run."""
+
+
+@dataclass(frozen=True)
+class Trouble:
+    kind: str
+    message: str
+    fatal: bool = False
+
+
+def diagnose(history: Sequence[Json], max_tokens: int) -> Iterator[Trouble]:
+    steps = [row for row in history if "correct" in row]
+    if not steps:
+        return
+    recent, window = steps[-EARLY:], steps[-PATIENCE:]
+    patient = len(window) == PATIENCE
+
+    if _mean(recent, "verifier_errors") > 0.1:
+        yield Trouble(
+            "verifier",
+            f"The verifier failed on {_mean(recent, 'verifier_errors'):.0%} of rollouts, which count as wrong. "
+            "Fix or change --verifier.",
+            patient and _mean(window, "verifier_errors") > 0.9,
+        )
+    if _mean(recent, "cut_off") > 0.7:
+        yield Trouble(
+            "cut off",
+            f"{_mean(recent, 'cut_off'):.0%} of rollouts are cut off at {max_tokens} tokens. Raise --max-tokens, "
+            "or add a short worked example with --shots 1.",
+            patient and _mean(window, "cut_off") > 0.9 and _mean(window, "correct") < 0.05,
+        )
+    start = _mean(steps[:EARLY], "correct")
+    if len(steps) >= EARLY and start > 0.9:
+        yield Trouble(
+            "no room",
+            f"The base model already solves {start:.0%} of rollouts, so there is little to learn. "
+            "Use harder --data or a weaker --model.",
+        )
+    elif len(recent) == EARLY and _mean(recent, "signal") == 0:
+        solved = _mean(recent, "correct") > 0.9
+        fix = (
+            "The problems are solved: lower --steps, or use harder --data."
+            if solved
+            else "Try --shots 1, a higher --temperature or --generations, easier --data, or another --verifier."
+        )
+        yield Trouble(
+            "no variance",
+            f"Rewards have not varied within any group for several steps, so nothing is being learned. {fix}",
+            patient and _mean(window, "signal") == 0 and not solved,
+        )
+    if patient and all(
+        row["grad_norm"] is None for row in window
+    ):  # fp16 skips a few steps as a matter of course
+        yield Trouble("gradient", "The gradient is NaN step after step. Lower --lr, or change --dtype.", True)
+    if patient and _mean(window, "signal") > 0 and all(row["grad_norm"] == 0 for row in window):
+        yield Trouble("frozen", "Rewards vary but the gradient is zero. Try another --backend.", True)
+    yield from _collapse(steps)
+
+
+def _collapse(steps: Sequence[Json]) -> Iterator[Trouble]:
+    if len(steps) < 2 * EARLY:
+        return
+    best = max(_mean(steps[start : start + EARLY], "correct") for start in range(len(steps) - 2 * EARLY + 1))
+    now = _mean(steps[-EARLY:], "correct")
+    fix = "Lower --lr or set --beta above 0; --keep best keeps the weights from before."
+    if best >= 0.2 and now < best / 5:
+        lasting = len(steps) > PATIENCE and _mean(steps[-PATIENCE:], "correct") < best / 5
+        yield Trouble(
+            "collapse",
+            f"The policy has collapsed: correctness fell from {best:.0%} to {now:.0%}. {fix}",
+            lasting,
+        )
+    elif now < 0.5 and _mean(steps[-EARLY:], "distinct") < _mean(steps[:EARLY], "distinct") / 8:
+        yield Trouble(
+            "collapse", f"The policy has collapsed: it gives nearly the same reply to everything. {fix}"
+        )
+
+
+def _mean(rows: Sequence[Json], name: str) -> float:
+    return fmean(row[name] for row in rows)

@@ -1,0 +1,47 @@
+"""Training without vLLM: PEFT, rollouts on our own engine, and the packed backward pass."""
+
+from typing import Any
+
+from peft import LoraConfig, get_peft_model
+from transformers import set_seed
+
+from rlvr import hardware
+from rlvr.model import linear
+from rlvr.model.transformers_engine import LiveEngine, load_network
+from rlvr.train.packed import PacksRows
+from rlvr.train.plan import Plan
+from rlvr.train.policy import Policy
+
+# Completion tokens in a micro-batch. Their full-vocabulary logits are what takes the memory.
+CPU_TOKENS = 768
+TOKENS_PER_GIB = 64
+
+
+def load_policy(plan: Plan) -> Policy:
+    network = with_adapter(load_network(plan.model), plan)
+    engine = LiveEngine(network, plan.model.tokenizer)
+    if linear.applies(network):
+        linear.speed_up_frozen(network)
+    tokens = TOKENS_PER_GIB * hardware.gpus()[0].memory_gib if hardware.gpus() else CPU_TOKENS
+    arguments = {
+        "use_vllm": False,
+        "use_cpu": network.device.type == "cpu",
+        "gradient_checkpointing": network.device.type == "cuda",
+    }
+    micro_batch = plan.micro_batch(tokens / plan.max_tokens)
+    return Policy(
+        network, plan.task.prompter.tokenizer, micro_batch, arguments, lambda _: engine, (PacksRows,)
+    )
+
+
+def with_adapter(network: Any, plan: Plan) -> Any:
+    settings = plan.settings
+    set_seed(settings.seed)
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=settings.rank,
+        lora_alpha=settings.alpha,
+        lora_dropout=0.0,
+        target_modules="all-linear",
+    )
+    return get_peft_model(network, config)

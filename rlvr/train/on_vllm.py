@@ -1,0 +1,38 @@
+"""Training on several GPUs: PEFT, and on each rank a vLLM engine that TRL keeps in step with the adapter."""
+
+from rlvr import hardware
+from rlvr.errors import UserError
+from rlvr.model.rollout_engine import RolloutEngine
+from rlvr.model.transformers_engine import load_network
+from rlvr.train.on_transformers import CPU_TOKENS, with_adapter
+from rlvr.train.packed import PacksRows
+from rlvr.train.plan import Plan
+from rlvr.train.policy import Policy
+
+GPU_MEMORY = 0.4
+"""vLLM holds a second copy of the weights, and training needs the rest."""
+TOKENS_PER_GIB = 160
+
+
+def load_policy(plan: Plan) -> Policy:
+    if plan.model.load_in_4bit:
+        raise UserError(
+            "TRL hands the adapter to vLLM by merging it, and 4-bit weights round the update away. "
+            "Leave out --load-in-4bit, or train on one GPU with --backend unsloth."
+        )
+    cuda = bool(hardware.gpus())  # there TRL's own Triton kernel computes the log-probabilities
+    network = with_adapter(load_network(plan.model, fast=not cuda), plan)
+    arguments = {
+        "use_vllm": True,
+        "vllm_mode": "colocate",
+        "vllm_gpu_memory_utilization": plan.settings.gpu_memory or GPU_MEMORY,
+        "vllm_max_model_length": plan.length,
+        "vllm_tensor_parallel_size": 1,
+        "vllm_enable_sleep_mode": False,
+        "use_cpu": not cuda,
+        "gradient_checkpointing": cuda,
+    }
+    tokens = TOKENS_PER_GIB * hardware.gpus()[0].memory_gib if cuda else CPU_TOKENS
+    micro_batch = plan.micro_batch(tokens / plan.length)
+    mixins = () if cuda else (PacksRows,)
+    return Policy(network, plan.task.prompter.tokenizer, micro_batch, arguments, RolloutEngine, mixins)
