@@ -1,0 +1,120 @@
+"""Tiny real models, made on the spot, and the command line as a user meets it."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests import tiny
+
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    def fails_with(self, *words):
+        """One message that holds these words, exit status 2, and no result."""
+        assert (self.code, self.out, self.err.count("error: ")) == (2, "", 1), self.err
+        assert "Traceback" not in self.err
+        assert all(word in self.err.partition("error: ")[2] for word in words), self.err
+
+
+@pytest.fixture
+def rlvr(capfd, tmp_path, monkeypatch):
+    """Runs a command in this process, in an empty folder."""
+    from rlvr.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words):
+        capfd.readouterr()
+        try:
+            main([str(word) for word in words])
+            code = 0
+        except SystemExit as stop:
+            code = stop.code
+        return Outcome(code, *capfd.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs Python in a new process, in an empty folder."""
+
+    def call(*words, **options):
+        command = [sys.executable, *map(str, words)]
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=900, **{"cwd": tmp_path} | options
+        )
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def workshop(tmp_path_factory):
+    return tmp_path_factory.mktemp("workshop")
+
+
+@pytest.fixture(scope="session")
+def random_model(workshop):
+    """An untrained Llama with a chat template."""
+    return tiny.save_model(workshop / "random")
+
+
+@pytest.fixture(scope="session")
+def random_adapter(workshop, random_model):
+    return tiny.save_adapter(workshop / "random-adapter", random_model)
+
+
+@pytest.fixture(scope="session")
+def colours(workshop):
+    """A folder of splits for a task that a tiny model learns in seconds."""
+    return tiny.save_colours(workshop / "colours")
+
+
+@pytest.fixture(scope="session")
+def guesser(workshop):
+    """A Llama that writes the answer format and mostly guesses the answer."""
+    return tiny.save_guesser(workshop / "guesser")
+
+
+@pytest.fixture(scope="session")
+def recipe(guesser, colours):
+    """Flags that train the guesser on the colours."""
+    return [
+        *("--model", guesser, "--data", colours, "--instruction", "", "--shots", "0"),
+        *("--max-tokens", "12", "--lr", "5e-3", "--rank", "8", "--temperature", "1"),
+    ]
+
+
+@pytest.fixture(scope="session")
+def trained(workshop, recipe):
+    """A finished run. Tests that write to it take `run` instead."""
+    from rlvr.cli import main
+
+    main([str(word) for word in ("train", *recipe, "--steps", 30, "--run", workshop / "run")])
+    return workshop / "run"
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    """A copy of the finished run, as the default run of this test's folder."""
+    import shutil
+
+    return Path(shutil.copytree(trained, tmp_path / "grpo-reasoner"))
