@@ -35,10 +35,12 @@ NOT_IN_NAMES = {
 
 
 class Subject:
-    def __init__(self, options: SubjectOptions, experiment: Json | None = None) -> None:
+    def __init__(self, options: SubjectOptions, experiment: Json | None = None, *, needs_model: bool = True) -> None:
+        """A command that needs no model uses the default run only if there is one."""
         self.options = options
         layers = options.layers(experiment)
-        self.run: Run | None = None if "model" in layers[-1] and not options.run else options.folder
+        alone = "model" in layers[-1] or not (needs_model or options.folder.exists)
+        self.run: Run | None = None if alone and not options.run else options.folder
         self.record = self.run.read() if self.run else {}
         if self.run:  # the run has its own model, data and prompt; only a new verifier carries over
             layers[0] = {key: value for key, value in layers[0].items() if key == "verifier"}
