@@ -1,0 +1,90 @@
+"""`rlvr samples`: pick the problems of a saved evaluation that are worth reading."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+from pydantic import Field
+
+from rlvr.commands.options import RunOptions
+from rlvr.console import warn
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.saved import Saved, main_evaluation, open_saved, outcome, results_of, was_cut_off
+
+Switch = Annotated[bool, Parameter(negative=())]
+
+
+class Options(RunOptions):
+    fixed: Switch = False
+    """Problems that the base gets wrong and the tuned model right."""
+    broken: Switch = False
+    """Problems that the base gets right and the tuned model wrong."""
+    both_wrong: Switch = False
+    """Problems that neither gets right."""
+    cut_off: Switch = False
+    """Only problems where the token limit cut a completion off."""
+    search: str | None = None
+    """Only problems with this text in the id, question, gold answer or a completion, in any case."""
+    limit: int = Field(10, ge=1)
+    """Show only the first N problems, 10 by default."""
+    eval: str | None = None
+    """A name under evals/, or such a folder. The default is the run's headline evaluation."""
+
+
+def samples(options: Options) -> Json:
+    saved = _evaluation(options)
+    if "tuned" not in saved.arms and (options.fixed or options.broken):
+        raise UserError(
+            f"{saved.folder} evaluated a model alone, so nothing was fixed or broken. "
+            "Drop --fixed and --broken, or evaluate with --adapter."
+        )
+    rows = [row | {"index": index, "outcome": outcome(row)} for index, row in enumerate(saved.rows())]
+    matches = [row for row in rows if _wanted(row, options, saved.arms)]
+    return {
+        "eval": str(saved.folder),
+        "n": len(rows),
+        "matched": len(matches),
+        "more": max(0, len(matches) - options.limit),
+        "rows": matches[: options.limit],
+    }
+
+
+def _wanted(row: Json, options: Options, arms: list[str]) -> bool:
+    """Any one of the outcomes asked for, and every other condition."""
+    asked = {"fixed": options.fixed, "broken": options.broken}
+    asked |= dict.fromkeys(("both_wrong", "wrong"), options.both_wrong)
+    if any(asked.values()) and not asked.get(row["outcome"]):
+        return False
+    if options.cut_off and not was_cut_off(row):
+        return False
+    texts = (row["id"], row["question"], row["gold"], *(row[arm]["completion"] for arm in arms))
+    return not options.search or any(options.search.casefold() in text.casefold() for text in texts)
+
+
+def _evaluation(options: Options) -> Saved:
+    run, name = options.folder, options.eval
+    if name and not (run.evals / name).is_dir() and (Path(name).expanduser() / "results.json").is_file():
+        return _if_evaluation(open_saved(Path(name).expanduser()))
+    results = results_of(run, named=options.run is not None)
+    main = main_evaluation(results, run.exists)
+    if main is None:
+        again = f"rlvr eval --run {run.path}" if run.exists else "rlvr eval --model MODEL"
+        raise UserError(f"Nothing has been evaluated yet. Run `{again}` first.")
+    if not name:
+        return main
+    chosen = next((saved for saved in results if saved.folder == saved.folder.parent / name), None)
+    if chosen is None:
+        names = ", ".join(sorted(saved.name for saved in results if saved.kind == "eval"))
+        raise UserError(f"There is no evaluation {name!r}. Give --eval a folder, or one of: {names}.")
+    if run.exists and _if_evaluation(chosen).stale_beside(main):
+        warn(f"{chosen.name} measured another adapter than {main.name}, the run's latest.")
+    return _if_evaluation(chosen)
+
+
+def _if_evaluation(saved: Saved) -> Saved:
+    if saved.kind != "eval":
+        raise UserError(
+            f"{saved.folder} holds a result of `rlvr {saved.kind}`. Give --eval one that `rlvr eval` wrote."
+        )
+    return saved

@@ -1,0 +1,92 @@
+// The list of problems: filter, search, and draw one page at a time, so its length costs almost nothing.
+// Text enters the document only as text nodes.
+"use strict";
+
+const PAGE_SIZE = 10;
+const TONES = { fixed: "good", right: "good", broken: "bad", wrong: "bad", cut_off: "amber", flagged: "amber" };
+
+const byId = (id) => document.getElementById(id);
+const count = (number) => number.toLocaleString("en");
+const { labels, problems } = JSON.parse(byId("data").textContent);
+problems.forEach((problem, index) => (problem.number = index + 1));
+
+let mark = "";
+let matches = problems;
+let page = 1;
+
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  node.className = className;
+  node.append(...children);
+  return node;
+}
+
+function drawArm({ name, correct, remarks, parts: [before, answer, after] }) {
+  const tone = correct ? "good" : "bad";
+  const verdict = element("b", tone, correct ? "✓ right" : "✗ wrong");
+  const heading = element("p", "", element("b", "", name), verdict, element("span", "muted", remarks));
+  const completion = element("pre", "", before, answer && element("mark", tone, answer), after);
+  return element("div", "arm", heading, completion);
+}
+
+function drawProblem({ number, id, question, gold, marks, arms }) {
+  const heading = element(
+    "p",
+    "heading",
+    element("b", "", `#${number}`),
+    ...marks.map((name) => element("span", `pill ${TONES[name] ?? ""}`, labels[name])),
+    element("span", "gold", "gold ", element("b", "", gold)),
+    element("code", "muted", id),
+  );
+  const attempts = element("div", "arms", ...arms.map(drawArm));
+  return element("article", "card", heading, element("p", "question", question), attempts);
+}
+
+function show(wanted) {
+  const pages = Math.max(1, Math.ceil(matches.length / PAGE_SIZE));
+  page = Math.min(Math.max(Math.trunc(wanted) || 1, 1), pages);
+  const start = (page - 1) * PAGE_SIZE;
+  const shown = matches.slice(start, start + PAGE_SIZE);
+  byId("list").replaceChildren(...shown.map(drawProblem));
+  byId("status").textContent = shown.length
+    ? `${count(start + 1)}–${count(start + shown.length)} of ${count(matches.length)}`
+    : "No problem matches.";
+  byId("page").value = page;
+  byId("page").max = pages;
+  byId("pages").textContent = count(pages);
+  byId("previous").disabled = page === 1;
+  byId("next").disabled = page === pages;
+}
+
+function searchText(problem) {
+  const { id, question, gold, arms } = problem;
+  problem.text ??= [id, question, gold, ...arms.map((arm) => arm.parts.join(""))].join("\n").toLowerCase();
+  return problem.text;
+}
+
+function select() {
+  const query = byId("search").value.toLowerCase();
+  matches = problems.filter(
+    (problem) => (!mark || problem.marks.includes(mark)) && (!query || searchText(problem).includes(query)),
+  );
+  show(1);
+}
+
+function turnTo(wanted) {
+  show(wanted);
+  byId("problems").scrollIntoView();
+}
+
+const buttons = byId("filters").querySelectorAll("button");
+for (const button of buttons) {
+  button.addEventListener("click", () => {
+    mark = button.value;
+    buttons.forEach((other) => other.setAttribute("aria-pressed", other === button));
+    select();
+  });
+}
+byId("search").addEventListener("input", select);
+byId("previous").addEventListener("click", () => turnTo(page - 1));
+byId("next").addEventListener("click", () => turnTo(page + 1));
+byId("page").addEventListener("change", (event) => turnTo(event.target.valueAsNumber));
+show(1);
