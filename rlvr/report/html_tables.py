@@ -1,5 +1,6 @@
 """The page's tables as text: scores of every kind in one shape, and the settings behind them."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -87,6 +88,17 @@ _KINDS: dict[str, tuple[str, Callable[[Json], Iterator[Score]]]] = {
     "choice": ("Multiple choice", _choice),
     "perplexity": ("Language modelling (lower is better)", _perplexity),
 }
+
+
+def commands(run: Findings) -> list[str]:
+    """In the order they ran. Training records no --run, so the others lose theirs and all use one folder."""
+    lines = [run.record["command"]] if run.record else []
+    for saved in reversed(run.current):
+        words = shlex.split(saved.result["command"])
+        if "--run" in words:
+            del words[words.index("--run") : words.index("--run") + 2]
+        lines.append(shlex.join(words))
+    return lines
 
 
 def settings(run: Findings) -> list[tuple[str, dict[str, str]]]:

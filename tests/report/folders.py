@@ -47,7 +47,12 @@ def rows(outcomes, start=0):
 def save(evals, kind, figures, name=None, adapter="digest-1", options=None, samples=(), models=True):
     """Each result is newer than the one saved before it."""
     folder = evals / (name or kind)
-    about = {"kind": kind, "name": folder.name, "command": f"rlvr {folder.name}", "options": options or {}}
+    about = {
+        "kind": kind,
+        "name": folder.name,
+        "command": f"rlvr {kind} --run 'a b'",
+        "options": options or {},
+    }
     weights = {"model": MODEL, "adapter": adapter} if models else {}
     write_rows(folder / "samples.jsonl", samples)
     write_json(folder / "results.json", figures | about | weights)
