@@ -14,12 +14,32 @@ from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
 from rlvr import hardware
-from rlvr.commands import evaluate, train
+from rlvr.commands import (
+    audit,
+    choice,
+    contamination,
+    doctor,
+    evaluate,
+    export,
+    judge,
+    passk,
+    perplexity,
+    report,
+    run,
+    samples,
+    train,
+)
+from rlvr.commands.child import ChildFailed
 from rlvr.config import explain
 from rlvr.console import note, printable
 from rlvr.errors import Interrupted, UserError
 from rlvr.files import Json
-from rlvr.report import lift
+from rlvr.report.card import show_export
+from rlvr.report.html import show_report
+from rlvr.report.judge import show_judge
+from rlvr.report.lift import show_doctor, show_evaluation, show_training
+from rlvr.report.metrics import show_audit, show_choice, show_contamination, show_passk, show_perplexity
+from rlvr.report.samples import show_samples
 
 OUT_OF_MEMORY = (
     "Out of memory. In training, lower --micro-batch (the result stays the same) or --max-tokens. On a GPU, "
@@ -37,22 +57,29 @@ _MEMORY_SIGNS = (
 
 @dataclass(frozen=True)
 class Command:
-    summary: str
-    options: type
     work: Callable[..., Json]
     show: Callable[[Json], None]
+    summary: str
+
+    @property
+    def options(self) -> type:
+        return self.work.__annotations__["options"]
 
 
 COMMANDS = {
-    "train": Command(
-        "Train a LoRA adapter with GRPO, or resume.", train.Options, train.train, lift.show_training
-    ),
-    "eval": Command(
-        "Measure pass@1 with the adapter off and on.",
-        evaluate.Options,
-        evaluate.evaluate,
-        lift.show_evaluation,
-    ),
+    "run": Command(run.run, show_evaluation, "Train, evaluate and write the report."),
+    "train": Command(train.train, show_training, "Train a LoRA adapter with GRPO, or resume."),
+    "eval": Command(evaluate.evaluate, show_evaluation, "Measure pass@1 with the adapter off and on."),
+    "samples": Command(samples.samples, show_samples, "Read base and tuned completions side by side."),
+    "audit": Command(audit.audit, show_audit, "Try to explain the lift away."),
+    "report": Command(report.report, show_report, "Write one HTML page about a run, or compare runs."),
+    "passk": Command(passk.passk, show_passk, "Measure pass@k and majority vote."),
+    "perplexity": Command(perplexity.perplexity, show_perplexity, "Measure perplexity on a text."),
+    "choice": Command(choice.choice, show_choice, "Measure multiple-choice accuracy, as on MMLU."),
+    "judge": Command(judge.judge, show_judge, "Compare open-ended answers with a second model."),
+    "contamination": Command(contamination.contamination, show_contamination, "Find leaked test items."),
+    "export": Command(export.export, show_export, "Merge the adapter into a standard model folder."),
+    "doctor": Command(doctor.doctor, show_doctor, "Check this machine, and say what to fix."),
 }
 
 
@@ -109,6 +136,8 @@ def _dispatch(app: App, argv: Sequence[str] | None) -> None:
     except KeyboardInterrupt as stop:
         note(str(stop) or "Interrupted. Repeat the command to carry on from what was saved.")
         sys.exit(128 + (stop.signal if isinstance(stop, Interrupted) else 2))
+    except ChildFailed as failure:
+        sys.exit(failure.status)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:

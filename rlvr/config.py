@@ -87,7 +87,7 @@ class Settings(TaskSettings):
     """The most completions in one backward pass; changes memory use, not the result."""
     train_max_tokens: int | None = Field(None, ge=1)
     """A token budget for training alone, in place of --max-tokens."""
-    temperature: float = Field(1.0, gt=0)
+    temperature: float = Field(1.0, ge=0)
     """Sampling temperature."""
     lr: float = Field(3e-5, gt=0)
     """Learning rate, constant after the warm-up."""

@@ -82,7 +82,7 @@ def leaks(test: Sequence[Problem], splits: Splits) -> list[Overlap]:
     """Test problems that training saw. In data made from templates, only true copies count."""
     hits = find_overlap([problem.question for problem in test], documents(splits))
     copies = [hit for hit in hits if hit.kind in COPIES]
-    return copies if len(copies) < len(hits) and _templated(splits.train) else hits
+    return copies if len(copies) < len(hits) and templated(splits.train) else hits
 
 
 def documents(splits: Splits) -> Iterator[Document]:
@@ -91,7 +91,7 @@ def documents(splits: Splits) -> Iterator[Document]:
             yield Document(f"{name} problem {index}", problem.question)
 
 
-def _templated(train: Sequence[Problem]) -> bool:
+def templated(train: Sequence[Problem]) -> bool:
     """Whether the train split resembles itself, in which case a test problem that resembles it is no news."""
     sample = min(100, len(train) // 2)
     rest = Splits(tuple(train[sample:2000]), (), ())

@@ -42,11 +42,11 @@ class SubjectOptions(LayeredOptions):
     """A LoRA folder from any PEFT trainer, in place of the run's."""
     limit: int | None = Field(None, ge=1)
     """Use only the first N items."""
+    fresh: bool = False
+    """Ignore saved completions and scores."""
 
 
 class DecodeOptions(CodeConsent, SubjectOptions):
-    fresh: bool = False
-    """Ignore saved completions."""
     trust_run: bool = False
     """Execute the Python file that the run names as its verifier."""
 
@@ -55,6 +55,8 @@ def arguments(values: Json) -> list[str]:
     """Options as the flags that would set them."""
     words = []
     for name, value in values.items():
+        if value is None:
+            continue
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         else:

@@ -14,7 +14,7 @@ from rlvr.data import Problem, Splits, load_splits, load_test
 from rlvr.errors import UserError
 from rlvr.eval.arms import Arms
 from rlvr.eval.completions import Store
-from rlvr.files import Json, digest, write_json, write_rows
+from rlvr.files import Json, digest, read_json, write_json, write_rows
 from rlvr.model import Adapter, Model, Prompt, Prompter, open_adapter, open_engine, open_model
 from rlvr.rewards import Verifier
 from rlvr.run import Run
@@ -29,6 +29,7 @@ NOT_IN_NAMES = {
     "gpu_memory",
     "tensor_parallel",
     "preset",
+    "backend",
     "config",
     *CodeConsent.model_fields,
 }
@@ -84,10 +85,13 @@ class Subject:
     @cached_property
     def arms(self) -> Arms:
         note(f"Back end: {self.backend}, on {hardware.describe()}.")
+        return self.arms_with(self.adapter)
+
+    def arms_with(self, adapter: Adapter | None) -> Arms:
         weights = {key: value for key, value in self.model.record.items() if key != "name"}
         saved = self.run.completions if self.run else self.evals / ".completions.jsonl"
-        store = Store(saved, weights | {"backend": self.backend}, getattr(self.options, "fresh", False))
-        return Arms(self.model, self.adapter, open_engine(self.model, self.settings, self.adapter), store)
+        store = Store(saved, weights | {"backend": self.backend}, self.options.fresh)
+        return Arms(self.model, adapter, open_engine(self.model, self.settings, adapter), store)
 
     @cached_property
     def training_splits(self) -> Splits:
@@ -164,34 +168,39 @@ class Subject:
     def evals(self) -> Path:
         return self.run.evals if self.run else Path("evals")
 
+    def saved(self, kind: str, inputs: str) -> Json | None:
+        """The result of an earlier command, if it had the same weights, engine and `inputs` hash."""
+        about = self._about(kind, models=True) | {"inputs": inputs}
+        folder = self.evals / about["name"]
+        if self.options.fresh or not (folder / "results.json").exists():
+            return None
+        result = read_json(folder / "results.json")
+        if any(result.get(key) != about[key] for key in ("model", "adapter", "backend", "inputs")):
+            return None
+        note(f"Reusing the scores in {folder}")
+        return result | {"samples": str((folder / "samples.jsonl").resolve())}
+
     def save(self, kind: str, figures: Json, rows: Iterable[Json], *, models: bool = True) -> Json:
-        """Write `evals/NAME/`, and return the result. Other options give another name, so nothing else is lost."""
-        given = {key: _plain(value) for key, value in self.options.layers()[-1].items()}
-        asked = given | {key: _plain(value) for key, value in self.chosen.items()}
-        trained = self.record.get("settings", {})
-        telling = {
-            key: value
-            for key, value in asked.items()
-            if key not in NOT_IN_NAMES and (key == "limit" or trained.get(key) != value)
-        }
-        words = [
-            kind,
-            Path(telling.get("data", "")).name.partition(".")[0],
-            digest(telling)[:6] if telling else "",
-        ]
-        folder = self.evals / re.sub(r"[^\w-]", "_", "-".join(filter(None, words)))
-        about: Json = {
-            "kind": kind,
-            "name": folder.name,
-            "command": command_line(kind, given),
-            "options": telling,
-        }
-        if models:
-            adapter = self.adapter.digest if self.adapter else None
-            about |= {"model": self.model.record, "adapter": adapter, "backend": self.backend}
+        """Write `evals/NAME/`, and return the result."""
+        result = figures | self._about(kind, models)
+        folder = self.evals / result["name"]
         write_rows(folder / "samples.jsonl", rows)
-        write_json(folder / "results.json", figures | about | {"samples": "samples.jsonl"})
-        return figures | about | {"samples": str((folder / "samples.jsonl").resolve())}
+        write_json(folder / "results.json", result | {"samples": "samples.jsonl"})
+        return result | {"samples": str((folder / "samples.jsonl").resolve())}
+
+    def _about(self, kind: str, models: bool) -> Json:
+        """Other options give another name, so a quick look never replaces the full result."""
+        given = {key: _plain(value) for key, value in self.options.layers()[-1].items()}
+        asked = given | {key: _plain(value) for key, value in only(type(self.options), self.chosen).items()}
+        trained = self.record.get("settings", {}) | {"limit": None}
+        telling = {key: value for key, value in asked.items() if key not in NOT_IN_NAMES and trained.get(key) != value}
+        words = [kind, Path(telling.get("data", "")).name.partition(".")[0], digest(telling)[:6] if telling else ""]
+        name = re.sub(r"[^\w-]", "_", "-".join(filter(None, words)))
+        about: Json = {"kind": kind, "name": name, "command": command_line(kind, given), "options": telling}
+        if not models:
+            return about
+        adapter = self.adapter.digest if self.adapter else None
+        return about | {"model": self.model.record, "adapter": adapter, "backend": self.backend}
 
 
 def _plain(value: Any) -> Any:

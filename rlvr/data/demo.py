@@ -11,7 +11,7 @@ from itertools import islice
 
 from rlvr.data.problem import Problem, Splits
 
-TRAIN, VALIDATION, TEST = 1000, 200, 400
+TRAIN, VALIDATION, TEST = 800, 200, 400
 HELD_OUT = 2
 """Phrasings of each kind that are kept from training."""
 
@@ -22,6 +22,7 @@ PHRASINGS = {
         "{name} found {a} {things} on Monday and {b} {things} on Tuesday. {aside}How many {things} did {name} find?",
         "{aside}There are {a} {things} in a box. {name} puts in {b} more. How many {things} are in the box now?",
         "{name} has {a} {things} and {other} has {b} {things}. {aside}How many {things} do they have together?",
+        "{name} had {a} {things} and got {b} more as a gift. {aside}How many {things} does {name} have in all?",
         "{aside}{other} hands {b} {things} to {name}, who already had {a}. How many does {name} have now?",
         "One shelf holds {a} {things} and another holds {b}. {aside}What is the total number of {things}?",
     ]),
@@ -30,6 +31,7 @@ PHRASINGS = {
         "{aside}A shop had {a} {things} and sold {b} of them. How many {things} are left?",
         "{name} had {a} {things} but lost {b}. {aside}How many {things} does {name} still have?",
         "There are {a} {things} on a table. {aside}{name} takes {b} away. How many {things} remain?",
+        "{name} bought {a} {things} and used {b} of them. {aside}How many {things} are left?",
         "{aside}{name} throws out {b} of the {a} {things} in a drawer. How many {things} stay in the drawer?",
         "A basket held {a} {things} until {name} removed {b}. {aside}How many are in the basket now?",
     ]),
@@ -37,6 +39,7 @@ PHRASINGS = {
         "{name} has {a} {things} and {other} has {b}. {aside}How many more {things} does {name} have than {other}?",
         "{aside}{name} needs {a} {things} and already has {b}. How many more {things} does {name} need?",
         "{name} has {a} {things}. {other} has {b} fewer. {aside}How many {things} does {other} have?",
+        "{aside}{name} has {a} {things}, which is {b} more than {other} has. How many does {other} have?",
         "{name} counted {a} {things} and {other} counted {b}. {aside}What is the difference between their counts?",
         "{aside}Of {a} {things}, {b} are red and the rest are blue. How many are blue?",
     ]),
@@ -45,6 +48,7 @@ PHRASINGS = {
         "{aside}Each box holds {b} {things}. {name} buys {a} boxes. How many {things} does {name} get?",
         "{name} makes {b} {things} every day for {a} days. {aside}How many {things} does {name} make?",
         "{name} buys {a} {things} for {b} dollars each. {aside}How many dollars does {name} spend?",
+        "{other} has {a} {things}. {name} has {b} times as many. {aside}How many {things} does {name} have?",
         "{aside}{name} lays out {a} rows of {b} {things}. How many {things} is that?",
         "{name} gives {b} {things} to each of {a} friends. {aside}How many {things} are given away?",
     ]),
@@ -53,6 +57,7 @@ PHRASINGS = {
         "{aside}{name} packs {a} {things} into boxes of {b}. How many boxes does {name} fill?",
         "{name} puts {a} {things} into {b} equal piles. {aside}How many {things} are in each pile?",
         "{name} pays {a} dollars for {b} {things}. {aside}How many dollars does each one cost?",
+        "{aside}{name} divides {a} {things} into {b} equal groups. How many {things} are in each group?",
         "{aside}A teacher splits {a} {things} evenly between {b} children. How many does each child receive?",
         "{name} has {a} {things} and uses {b} a day. {aside}How many days will they last?",
     ]),
@@ -103,8 +108,5 @@ def _problems(which: slice, seed: int) -> Iterator[Problem]:
 
 
 def _operands(sign: str, rng: random.Random) -> tuple[int, int, int]:
-    if sign in "+-":
-        a, b = rng.randint(2, 20), rng.randint(2, 20)
-        return (a, b, a + b) if sign == "+" else (a + b, b, a)
-    a, b = rng.randint(2, 12), rng.randint(2, 10)
-    return (a, b, a * b) if sign == "*" else (a * b, b, a)
+    a, b = rng.randint(2, 10), rng.randint(2, 10)
+    return {"+": (a, b, a + b), "-": (a + b, b, a), "*": (a, b, a * b), "/": (a * b, b, a)}[sign]

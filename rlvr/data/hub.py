@@ -1,5 +1,7 @@
 """Data sets on the Hugging Face hub, through `datasets`, with a quick answer when the hub is out of reach."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import lru_cache
@@ -8,11 +10,18 @@ from typing import Any
 from unittest.mock import patch
 
 from rlvr.data.arrow_records import BATCH_ROWS, arrow_records
+from rlvr.data.formats import format_of
 from rlvr.data.record import Record
 from rlvr.errors import UserError
 
 PROBE_SECONDS = 8
 _FIX = "Or download it elsewhere and pass --data FOLDER."
+
+
+def is_hub_id(source: str) -> bool:
+    """Whether a name that is no path here looks like owner/name[:config], and not like a mistyped path."""
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(:.+)?", source, re.ASCII)
+    return bool(match and not format_of(Path(source)) and not source.endswith((".txt", ".raw")) and not os.path.isdir(match[1]))  # noqa: PTH112
 
 
 def hub_splits(id: str, config: str | None) -> list[str]:

@@ -1,7 +1,6 @@
 """What `--data` names, as splits of problems."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -11,8 +10,8 @@ from rlvr.console import note
 from rlvr.data.columns import Entry, Layout, read_entries
 from rlvr.data.decimals import with_decimal_points
 from rlvr.data.folders import split_files
-from rlvr.data.formats import format_of, read_records
-from rlvr.data.hub import hub_records, hub_splits
+from rlvr.data.formats import read_records
+from rlvr.data.hub import hub_records, hub_splits, is_hub_id
 from rlvr.data.problem import Problem, Splits
 from rlvr.data.record import Record
 from rlvr.data.splitting import hold_out_test, hold_out_validation
@@ -25,7 +24,6 @@ HUB_NAMES = {
 }
 VALIDATION_SIZE = 200
 _USUAL_LAYOUT = Layout()
-_HUB_ID = re.compile(r"(?P<id>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(?::(?P<config>.+))?", re.ASCII)
 
 Parts = dict[str, list[tuple[str, Iterator[Record]]]]
 """For each split, the name and the unread rows of each of its files."""
@@ -115,8 +113,7 @@ def _by_role(parts: Parts, source: str) -> Parts:
 
 def _parts(source: str, layout: Layout) -> Parts:
     if source in HUB_NAMES:
-        id, _, subset = HUB_NAMES[source].partition(":")
-        return _hub_parts(id, subset or None)
+        return _hub_parts(HUB_NAMES[source])
     # Unlike pathlib's, these functions take a name too long for the system, or an unknown ~user, calmly.
     local = os.path.expanduser(source)  # noqa: PTH111
     exists, is_folder = os.path.exists, os.path.isdir
@@ -125,8 +122,8 @@ def _parts(source: str, layout: Layout) -> Parts:
         files = {"train": [Path(local)]}
     elif is_folder(folder):
         files = split_files(Path(folder), config or None)
-    elif (hub := _HUB_ID.fullmatch(source)) and not format_of(Path(source)) and not is_folder(hub["owner"]):
-        return _hub_parts(hub["id"], hub["config"])
+    elif is_hub_id(source):
+        return _hub_parts(source)
     else:
         raise UserError(
             f"{source}: no such file or folder. --data takes a path, a hub id such as owner/name, "
@@ -138,5 +135,7 @@ def _parts(source: str, layout: Layout) -> Parts:
     }
 
 
-def _hub_parts(id: str, config: str | None) -> Parts:
+def _hub_parts(name: str) -> Parts:
+    id, _, subset = name.partition(":")
+    config = subset or None
     return {split: [(f"{id}, {split}", hub_records(id, config, split))] for split in hub_splits(id, config)}

@@ -1,7 +1,8 @@
 """The fast path: continuous batching on an unchanged Transformers model.
 
 Live rows fill the front of a preallocated cache. The last row moves into a finished row's place, and
-waiting prompts are prefilled, as one prefix tree, into the rows that come free.
+waiting prompts are prefilled, as one prefix tree, into the rows that come free. On a CPU, what all
+prompts start with (the instruction and worked examples) is stored once and read once a step.
 """
 
 from collections import deque
@@ -11,13 +12,14 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from rlvr.model.engine import Decoding, Tokens
+from rlvr.model.engine import Decoding, Tokens, shared_length
 from rlvr.model.sampling import Row, extend
 from rlvr.model.tree import Tree, forests
 
 MOST_ROWS = 128
 CPU_CACHE_BYTES = 2**31
 PREFILL_NODES = 1024
+WORTH_SHARING = 32
 BAND = 32
 """Rows attend in bands, each only as far as its longest row."""
 
@@ -25,34 +27,39 @@ BAND = 32
 class Cache:
     """Keys and values as (layer, key or value, row, head, position, size)."""
 
-    def __init__(self, network: Any, wanted: int, length: int) -> None:
+    def __init__(self, network: Any, prompts: Sequence[Tokens], max_tokens: int) -> None:
         config, device = network.config, network.device
+        self.network, self.device = network, device
+        common = shared_length(min(prompts), max(prompts)) - 1
+        splits = device.type == "cpu" and common >= WORTH_SHARING and not getattr(config, "sliding_window", None)
+        self.shared = common if splits else 0
+        """How many leading tokens live in `prefix` instead of in each row."""
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
+        length = max(map(len, prompts)) - self.shared + max_tokens
         budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else CPU_CACHE_BYTES
         fit = budget // (layers * 2 * heads * length * size * network.dtype.itemsize)
-        self.capacity = max(1, min(wanted, MOST_ROWS, fit))
-        self.store = torch.zeros(
-            layers, 2, self.capacity, heads, length, size, dtype=network.dtype, device=device
-        )
-        self.network, self.device = network, device
+        self.capacity = max(1, min(len(prompts), MOST_ROWS, fit))
+        self.store = torch.zeros(layers, 2, self.capacity, heads, length, size, dtype=network.dtype, device=device)
+        self.prefix = self.store.new_zeros(layers, 2, 1, heads, self.shared, size)
         self.lengths: list[int] = []
 
     def prefill(self, prompts: Sequence[Tokens]) -> torch.Tensor:
         """Append a row for each prompt, and return the logits of its first new token."""
 
-        def keep(layer: int, keys: torch.Tensor, values: torch.Tensor) -> None:
-            self.store[layer, 0, rows, :, positions] = keys.transpose(0, 1)[nodes]
-            self.store[layer, 1, rows, :, positions] = values.transpose(0, 1)[nodes]
+        def keep(layer: int, *keys_and_values: torch.Tensor) -> None:
+            for side, found in enumerate(keys_and_values):
+                self.prefix[layer, side, 0] = found[:, : self.shared]
+                self.store[layer, side, rows, :, positions] = found.transpose(0, 1)[nodes]
 
         tree = Tree(prompts, self.device, keep)
         places = [
             (row, position, node)
             for row, path in enumerate(tree.paths, len(self.lengths))
-            for position, node in enumerate(path)
+            for position, node in enumerate(path[self.shared :])
         ]
         rows, positions, nodes = torch.tensor(places, device=self.device).T
-        self.lengths += map(len, prompts)
+        self.lengths += [len(prompt) - self.shared for prompt in prompts]
         return tree.logits(self.network, [path[-1] for path in tree.paths])
 
     def step(self, tokens: Sequence[int]) -> torch.Tensor:
@@ -63,7 +70,7 @@ class Cache:
         self.lengths = [length + 1 for length in self.lengths]
         ids = torch.tensor(tokens, device=self.device)[:, None]
         output = self.network(
-            input_ids=ids, position_ids=self._positions[:, None], use_cache=False, layout=self
+            input_ids=ids, position_ids=self._positions[:, None] + self.shared, use_cache=False, layout=self
         )
         return output.logits[:, 0]
 
@@ -90,13 +97,12 @@ class Cache:
             self._bands[window] = list(self._plan(window))
         # The query heads of one key head stand in for query positions, so keys are never repeated.
         folded = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
-        parts = [
-            scaled_dot_product_attention(
-                folded[rows], keys[rows, :, seen], values[rows, :, seen], mask, scale=scale
-            )
-            for rows, seen, mask in self._bands[window]
-        ]
-        return torch.cat(parts).view(len(query), 1, -1, query.shape[-1])
+        bands = [(folded[rows], keys[rows, :, seen], values[rows, :, seen], mask) for rows, seen, mask in self._bands[window]]
+        if self.shared:
+            output = _attend_in_two(folded, bands, self.prefix[layer], scale)
+        else:
+            output = torch.cat([scaled_dot_product_attention(*band, scale=scale) for band in bands])
+        return output.reshape(len(query), 1, -1, query.shape[-1])
 
     def _plan(self, window: int | None) -> Iterator[tuple[slice, slice, torch.Tensor]]:
         for start in range(0, len(self.lengths), BAND):
@@ -109,10 +115,22 @@ class Cache:
             yield rows, slice(first, end), mask[:, None, None]
 
 
+def _attend_in_two(query: torch.Tensor, bands: Sequence[tuple], prefix: torch.Tensor, scale: float) -> torch.Tensor:
+    """Attend to the shared prefix and to each row's own tokens apart, then blend by their softmax masses."""
+    attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu  # the public function drops the mass
+    parts = [attend(*tensors, attn_mask=mask, scale=scale) for *tensors, mask in bands]
+    own, own_mass = (torch.cat(each) for each in zip(*parts, strict=True))
+    common, common_mass = (
+        result[0].unflatten(1, (len(query), -1)).transpose(0, 1)
+        for result in attend(query.transpose(0, 1).flatten(1, 2)[None], *prefix, scale=scale)
+    )
+    return torch.lerp(common, own, torch.sigmoid(own_mass - common_mass)[..., None].to(own.dtype))
+
+
 @torch.no_grad()
 def decode(network: Any, rows: Sequence[Row], decoding: Decoding, tokenizer: Any) -> Iterator[Row]:
     waiting = deque(sorted(rows, key=lambda row: (-len(row.prompt), row.prompt)))
-    cache = Cache(network, len(rows), len(waiting[0].prompt) + decoding.max_tokens)
+    cache = Cache(network, [row.prompt for row in rows], decoding.max_tokens)
     live: list[Row] = []
     while waiting or live:
         free = cache.capacity - len(live)

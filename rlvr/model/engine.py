@@ -41,12 +41,20 @@ class Query:
     continuation: Tokens
 
 
+def shared_length(first: Tokens, second: Tokens) -> int:
+    different = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(different, min(len(first), len(second)))
+
+
 class Generator(Protocol):
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
         """Yield each request's index and new tokens as it finishes, the token that ended it included."""
 
 
 class Engine(Generator, Protocol):
+    longest_query: int
+    """The most tokens that a query's context and continuation may hold together."""
+
     def score(
         self, queries: Sequence[Query], adapter: Adapter | None = None
     ) -> Iterator[tuple[int, list[float]]]:

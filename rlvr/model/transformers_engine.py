@@ -86,6 +86,7 @@ class Server:
 class TransformersEngine:
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.longest_query = model.context + 1  # the last token is predicted, never fed
         self._serving: tuple[Adapter | None, Server] | None = None
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:

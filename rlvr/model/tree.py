@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from rlvr.model.engine import Query, Tokens
+from rlvr.model.engine import Query, Tokens, shared_length
 
 BLOCK = 128
 
@@ -114,11 +114,6 @@ def forests(sequences: Sequence[Tokens], nodes: int) -> Iterator[list[int]]:
         size += fresh
     if group:
         yield group
-
-
-def shared_length(first: Tokens, second: Tokens) -> int:
-    different = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(different, min(len(first), len(second)))
 
 
 def _subtree_ends(depths: Sequence[int]) -> list[int]:

@@ -55,6 +55,7 @@ class VllmEngine:
             raise UserError(f"Only {len(hardware.gpus())} GPU(s) are visible. Lower --tensor-parallel.")
         self.model, self.settings = model, settings
         self.rank = lora_rank(adapter.rank) if adapter else 0
+        self.longest_query = model.context
         self.length = min(model.context, USUAL_LENGTH)
         self._llm: Any = None
         self._loras: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""The terminal views of a training run and of its evaluation."""
+"""The terminal views of the main loop: the doctor, a training run and its evaluation."""
 
 from rlvr.files import Json
 from rlvr.report.terminal import interval, p_value, percent, points, say, table
@@ -50,6 +50,8 @@ def show_evaluation(result: Json) -> None:
         say(caution, "yellow")
     say()
     say(f"samples: {result['samples']}")
+    if "report" in result:
+        say(f"report: {result['report']}")
 
 
 def verdict(result: Json) -> str:
@@ -83,3 +85,8 @@ def cautions(result: Json) -> list[str]:
             f"The verifier failed on {errors} completion(s), which count as wrong. Their rows give the error."
         )
     return found
+
+
+def show_doctor(result: Json) -> None:
+    for check in result["checks"]:
+        say(f"{'ok' if check['ok'] else 'FIX':4}{check['name']}: {check['detail']}", "" if check["ok"] else "red")

@@ -46,6 +46,8 @@ def make_plan(settings: Settings, task: Task, rewards: Sequence[Reward]) -> Plan
             f"{settings.prompts_per_step} prompts a step cannot be shared among {ranks} processes. "
             f"Pass a multiple of {ranks} as --prompts-per-step."
         )
+    if settings.temperature == 0:
+        raise UserError("GRPO learns from differences between samples, and greedy ones are all alike. Pass a --temperature above 0.")
     if settings.keep == "best" and not (settings.validate_every and task.splits.validation):
         raise UserError(
             "--keep best chooses on validation, and this run has none. Set --validate-every and "

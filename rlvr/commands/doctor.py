@@ -1,0 +1,126 @@
+"""`rlvr doctor`: find what would stop a run on this machine, and say what to do about it."""
+
+import shutil
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rlvr import hardware
+from rlvr.commands.child import run_apart
+from rlvr.commands.options import LayeredOptions
+from rlvr.commands.train import choose, resolve
+from rlvr.config import PRESET_GIB, DataSettings, ModelSettings, Settings, only
+from rlvr.data import load_splits
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.model import open_model
+from rlvr.run import Run
+from rlvr.task import CodeConsent, layout
+
+DRIVER = 580
+CAPABILITY = 7.5
+
+
+class Options(CodeConsent, ModelSettings, DataSettings, LayeredOptions):
+    smoke: bool = False
+    """Also train two steps and evaluate a few problems on the real back end, in a scratch folder."""
+
+
+def doctor(options: Options) -> Json:
+    try:
+        preset, chosen = choose(options)
+    except UserError:
+        if (broken := _examine("gpu", _gpu))["ok"]:
+            raise
+        return {"ok": False, "checks": [broken]}
+    settings = resolve(preset, chosen)
+    checks = [
+        _examine("gpu", _gpu),
+        _examine("memory", lambda: _memory(preset, settings)),
+        _examine("back end", lambda: _backend(settings)),
+        _examine("packages", _packages),
+        _examine("model", lambda: _model(settings)),
+        _examine("data", lambda: _data(settings)),
+    ]
+    if options.smoke and all(check["ok"] for check in checks):
+        consent = only(CodeConsent, options.given)
+        checks.append(_examine("smoke test", lambda: _smoke({"preset": preset} | chosen, consent, settings)))
+    return {"ok": all(check["ok"] for check in checks), "checks": checks}
+
+
+def _examine(name: str, look: Callable[[], str]) -> Json:
+    try:
+        return {"name": name, "ok": True, "detail": look()}
+    except UserError as error:
+        return {"name": name, "ok": False, "detail": str(error)}
+
+
+def _gpu() -> str:
+    if not hardware.gpus():
+        return "no NVIDIA GPU is visible; the demo preset runs without one"
+    gpu = hardware.gpus()[0]
+    if int(gpu.driver.partition(".")[0]) < DRIVER:
+        raise UserError(f"Driver {gpu.driver} is too old for the CUDA 13 wheels. Install driver {DRIVER} or newer.")
+    if gpu.capability < CAPABILITY:
+        raise UserError(f"The {gpu.name} has compute capability {gpu.capability}, and the wheels need {CAPABILITY}: a T4 or newer.")
+    if not any(map(shutil.which, ("cc", "gcc", "clang"))):
+        raise UserError("Triton needs a C compiler and there is none. Install one: apt-get install build-essential.")
+    return f"{hardware.describe()}, driver {gpu.driver}, {hardware.best_dtype()}"
+
+
+def _memory(preset: str, settings: Settings) -> str:
+    if not hardware.gpus():
+        return f"preset {preset}" + ("" if preset == "demo" else " is meant for a GPU and would take days here")
+    has, needs = hardware.gpus()[0].memory_gib, PRESET_GIB[preset] / (2 if settings.load_in_4bit else 1)
+    if has < needs:
+        fix = "--preset gsm8k-small" if preset == "gsm8k" else "a smaller --model"
+        raise UserError(f"Preset {preset} is sized for {needs:.0f} GiB and this GPU has {has:.0f}. Pass --load-in-4bit or {fix}.")
+    return f"preset {preset} is sized for {needs:.0f} GiB; this GPU has {has:.0f}"
+
+
+def _backend(settings: Settings) -> str:
+    trains, evaluates = hardware.training_backend(settings.backend), hardware.evaluation_backend(settings.backend)
+    return f"{trains} trains and {evaluates} evaluates, on {hardware.torch_device()}"
+
+
+def _packages() -> str:
+    """Compare what is installed with the bounds in our own metadata."""
+    from packaging.requirements import Requirement
+
+    wrong, versions = [], {}
+    for requirement in map(Requirement, metadata.requires("rlvr") or []):
+        if requirement.marker and not requirement.marker.evaluate({"extra": "cuda"}):
+            continue
+        try:
+            versions[requirement.name] = version = metadata.version(requirement.name)
+        except metadata.PackageNotFoundError:
+            wrong += [] if requirement.marker else [f"{requirement.name} is missing"]
+        else:
+            if not requirement.specifier.contains(version, prereleases=True):
+                wrong.append(f"{requirement.name} is {version}, not {requirement.specifier}")
+    if wrong:
+        raise UserError(f"{'; '.join(wrong)}. scripts/run installs the tested set.")
+    return ", ".join(f"{name} {versions[name]}" for name in ("torch", "transformers", "trl", "peft", "unsloth", "vllm") if name in versions)
+
+
+def _model(settings: Settings) -> str:
+    model = open_model(settings)
+    return f"{model.name} at {model.revision[:10]}, context {model.context}"
+
+
+def _data(settings: Settings) -> str:
+    splits = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+    return f"{settings.data}: {len(splits.train)} train, {len(splits.validation)} validation, {len(splits.test)} test"
+
+
+def _smoke(chosen: Json, consent: Json, settings: Settings) -> str:
+    """The real batch size and token budget, so that a lack of memory shows too."""
+    with TemporaryDirectory(prefix="rlvr-smoke-") as scratch:
+        run = Run(Path(scratch))
+        short = {"run": run.path, "steps": 2, "warmup_steps": 0, "validation_size": 8, "validate_every": 2}
+        run_apart("train", chosen | consent | short)
+        engine = only(ModelSettings, chosen)
+        run_apart("eval", {"run": run.path, "limit": 8, "trust_run": True} | engine | consent)
+        pace = run.history()[-1]["seconds"]
+    return f"two steps and an evaluation ran; a step took {pace:.0f} s, and the preset has {settings.steps}"

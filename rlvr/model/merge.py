@@ -1,0 +1,38 @@
+"""Fold an adapter into a copy of the base weights, save it, and compare what loads back with base plus adapter."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, GenerationConfig
+
+from rlvr.model.adapter import Adapter
+from rlvr.model.engine import Tokens
+from rlvr.model.source import Model
+
+
+@dataclass(frozen=True)
+class MergeCheck:
+    error: float
+    """Mean absolute difference between the saved model's logits and those of base plus adapter."""
+    effect: float
+    """The same between the base and base plus adapter, for scale."""
+
+
+@torch.no_grad()
+def merge(model: Model, adapter: Adapter, probe: Tokens, folder: Path, dtype: str) -> MergeCheck:
+    def logits(network: Any) -> torch.Tensor:
+        return network(input_ids=torch.tensor([probe[-min(256, model.context) :]])).logits
+
+    network = AutoModelForCausalLM.from_pretrained(model.weights, dtype=torch.float32)
+    base = logits(network)
+    network = PeftModel.from_pretrained(network, adapter.path, torch_device="cpu")
+    tuned = logits(network)
+    network = network.merge_and_unload().to(getattr(torch, dtype))
+    network.generation_config = GenerationConfig(eos_token_id=list(model.end_ids))  # greedy, as it was measured
+    network.save_pretrained(folder)
+    del network
+    merged = logits(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
+    return MergeCheck((merged - tuned).abs().mean().item(), (base - tuned).abs().mean().item())
