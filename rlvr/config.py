@@ -38,9 +38,9 @@ class ModelSettings(Strict):
     """Precision of the base weights; auto follows the hardware."""
     load_in_4bit: bool = False
     """Quantise the base weights with bitsandbytes (CUDA only)."""
-    gpu_memory: float | None = Field(None, gt=0, lt=1)
+    gpu_memory: float | None = Field(default=None, gt=0, lt=1)
     """The share of GPU memory that vLLM may take."""
-    tensor_parallel: int = Field(1, ge=1)
+    tensor_parallel: int = Field(default=1, ge=1)
     """How many GPUs vLLM spreads the model over in evaluation."""
 
 
@@ -64,44 +64,44 @@ class TaskSettings(ModelSettings, DataSettings):
     """auto is chat for an instruct model and plain for a pretrained one."""
     instruction: str | None = None
     """Replaces the built-in instruction that asks for the answer format."""
-    shots: int = Field(0, ge=0)
+    shots: int = Field(default=0, ge=0)
     """Worked examples in the prompt, taken from the train split."""
     thinking: bool = False
     """Switch on the thinking mode of templates that have one."""
-    max_tokens: int = Field(1024, ge=1)
+    max_tokens: int = Field(default=1024, ge=1)
     """The most tokens in a completion."""
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Seeds the adapter, the order of problems and sampling."""
 
 
 class Settings(TaskSettings):
     """All that decides a training run."""
 
-    steps: int = Field(250, ge=1)
+    steps: int = Field(default=250, ge=1)
     """Optimiser steps."""
-    prompts_per_step: int = Field(16, ge=1)
+    prompts_per_step: int = Field(default=16, ge=1)
     """Problems in a step, over all GPUs together."""
-    generations: int = Field(8, ge=2)
+    generations: int = Field(default=8, ge=2)
     """Completions sampled for each problem."""
-    micro_batch: int | None = Field(None, ge=1)
+    micro_batch: int | None = Field(default=None, ge=1)
     """The most completions in one backward pass; changes memory use, not the result."""
-    train_max_tokens: int | None = Field(None, ge=1)
+    train_max_tokens: int | None = Field(default=None, ge=1)
     """A token budget for training alone, in place of --max-tokens."""
-    temperature: float = Field(1.0, ge=0)
+    temperature: float = Field(default=1.0, ge=0)
     """Sampling temperature."""
-    lr: float = Field(3e-5, gt=0)
+    lr: float = Field(default=3e-5, gt=0)
     """Learning rate, constant after the warm-up."""
-    warmup_steps: int = Field(10, ge=0)
+    warmup_steps: int = Field(default=10, ge=0)
     """Steps over which the learning rate rises from zero."""
-    rank: int = Field(32, ge=1, le=512)
+    rank: int = Field(default=32, ge=1, le=512)
     """LoRA rank."""
-    alpha: int = Field(32, ge=1)
+    alpha: int = Field(default=32, ge=1)
     """LoRA alpha."""
     loss: Literal["dapo", "grpo", "dr_grpo"] = "dapo"
     """How TRL averages the loss over tokens."""
-    beta: float = Field(0.0, ge=0)
+    beta: float = Field(default=0.0, ge=0)
     """Weight of the KL penalty against the base model."""
-    format_weight: float = Field(0.2, ge=0)
+    format_weight: float = Field(default=0.2, ge=0)
     """Weight of the format reward; correctness has weight 1."""
     reward: tuple[str, ...] = ()
     """An extra reward, as file.py:function. May be repeated."""
@@ -109,15 +109,15 @@ class Settings(TaskSettings):
     """Train a control: on coin flips, or on the format reward alone."""
     dynamic_sampling: bool = False
     """Favour problems that are solved only sometimes, and rest the others."""
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     """Use only the first N problems."""
-    validation_size: int = Field(200, ge=0)
+    validation_size: int = Field(default=200, ge=0)
     """The most problems cut from the train split for validation."""
-    validate_every: int = Field(25, ge=0)
+    validate_every: int = Field(default=25, ge=0)
     """Steps between validations; 0 turns them off."""
     keep: Literal["last", "best"] = "last"
     """Which weights become the adapter: the last, or the best on validation."""
-    save_every: int = Field(25, ge=1)
+    save_every: int = Field(default=25, ge=1)
     """Steps between checkpoints."""
     report_to: Literal["none", "tensorboard", "wandb"] = "none"
     """Where metrics go besides metrics.jsonl."""

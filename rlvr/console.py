@@ -16,9 +16,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 _FIRST_RANK = os.environ.get("RANK", "0") == "0"
 
-stderr = Console(
-    stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not _FIRST_RANK
-)
+stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not _FIRST_RANK)
 
 
 def printable(text: str) -> str:
@@ -54,5 +52,6 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
         yield item
         if (now := time.monotonic()) - logged >= LOG_EVERY_SECONDS:
             logged = now
-            left = f"/{total}, {duration((now - started) / done * (total - done))} left" if total else ""
-            note(f"{label}: {done}{left}")
+            # Batched work finishes in bursts, so its first few items say little about the pace.
+            left = f", {duration((now - started) / done * (total - done))} left" if total and done > total / 5 else ""
+            note(f"{label}: {done}{f'/{total}' if total else ''}{left}")

@@ -44,9 +44,7 @@ def read_json(path: Path) -> Json:
 
 def read_rows(path: Path) -> list[Json]:
     with path.open("rb") as file:
-        return [
-            _parse(line, f"{path}, line {number},") for number, line in enumerate(file, 1) if line.strip()
-        ]
+        return [_parse(line, f"{path}, line {number},") for number, line in enumerate(file, 1) if line.strip()]
 
 
 def _parse(content: bytes, where: str) -> Json:

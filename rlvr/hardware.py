@@ -35,9 +35,7 @@ def gpus() -> tuple[Gpu, ...]:
     if visible in ("", "-1") or not shutil.which("nvidia-smi"):
         return ()
     query = "--query-gpu=index,uuid,name,memory.total,compute_cap,driver_version"
-    reply = subprocess.run(
-        ["nvidia-smi", query, "--format=csv,noheader,nounits"], capture_output=True, text=True
-    )
+    reply = subprocess.run(["nvidia-smi", query, "--format=csv,noheader,nounits"], capture_output=True, text=True)
     try:
         reply.check_returncode()
         rows = [[cell.strip() for cell in line.split(",")] for line in reply.stdout.strip().splitlines()]
@@ -64,17 +62,11 @@ def gpus() -> tuple[Gpu, ...]:
 
 def _memory_gib(mib: str) -> float:
     """A GPU that shares the system's memory reports `[N/A]`."""
-    return (
-        float(mib) / 1024
-        if mib[:1].isdigit()
-        else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**30
-    )
+    return float(mib) / 1024 if mib[:1].isdigit() else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**30
 
 
 def describe() -> str:
-    device = (
-        f"{gpus()[0].name} ({gpus()[0].memory_gib:.0f} GiB)" if gpus() else "a machine with no NVIDIA GPU"
-    )
+    device = f"{gpus()[0].name} ({gpus()[0].memory_gib:.0f} GiB)" if gpus() else "a machine with no NVIDIA GPU"
     return f"{device}, {world_size()} processes" if world_size() > 1 else device
 
 
@@ -102,9 +94,7 @@ def training_backend(asked: Backend) -> Backend:
     if asked == "auto":
         asked = "transformers" if not gpus() else "vllm" if several else "unsloth"
     if asked == "unsloth" and not gpus():
-        raise UserError(
-            "--backend unsloth needs an NVIDIA GPU and none is visible. Use --backend transformers."
-        )
+        raise UserError("--backend unsloth needs an NVIDIA GPU and none is visible. Use --backend transformers.")
     return _installed(asked)
 
 

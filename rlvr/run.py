@@ -71,13 +71,9 @@ class Run:
             )
         record = read_json(self.path / "run.json")
         if not isinstance(record.get("format"), int):
-            raise UserError(
-                f"{self.path / 'run.json'} was not written by rlvr. Name a run folder with --run."
-            )
+            raise UserError(f"{self.path / 'run.json'} was not written by rlvr. Name a run folder with --run.")
         if record["format"] > FORMAT:
-            raise UserError(
-                f"A newer rlvr wrote {self.path} (format {record['format']}). Upgrade rlvr to open it."
-            )
+            raise UserError(f"A newer rlvr wrote {self.path} (format {record['format']}). Upgrade rlvr to open it.")
         return record
 
     def write(self, record: Json) -> None:
@@ -103,8 +99,6 @@ class Run:
         try:
             held = FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout:
-            raise UserError(
-                f"Another trainer is using {self.path}. Wait for it, or pass another --run."
-            ) from None
+            raise UserError(f"Another trainer is using {self.path}. Wait for it, or pass another --run.") from None
         with held:
             yield

@@ -20,8 +20,24 @@ from rlvr.rewards import canonical
 from rlvr.run import DEFAULT, Run
 from rlvr.task import layout
 
-_UNSUPPORTED = {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "min_tokens": 0}
-_SUPPORTED = ("n", "temperature", "top_p", "top_k", "max_tokens", "seed", "stop", "stop_token_ids", "include_stop_str_in_output")
+_UNSUPPORTED = {
+    "min_p": 0,
+    "repetition_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "min_tokens": 0,
+}
+_SUPPORTED = (
+    "n",
+    "temperature",
+    "top_p",
+    "top_k",
+    "max_tokens",
+    "seed",
+    "stop",
+    "stop_token_ids",
+    "include_stop_str_in_output",
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +63,9 @@ class ScriptModel:
         else:
             settings = resolve(*choose(evaluate.Options()))
             self._subject = Subject(build(evaluate.Options, only(TaskSettings, settings.given)))
-            self._subject.splits = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+            self._subject.splits = load_splits(
+                settings.data, layout(settings), validation_size=settings.validation_size
+            )
         record = self._subject.record
         self._prompter = self._subject.prompter_for(record["data"]["kind"] if record else self._subject.splits.kind)
         self._adapters: dict[tuple, Adapter] = {}
@@ -73,7 +91,9 @@ class ScriptModel:
         """Unset fields are vLLM's defaults, except that `max_tokens` is the run's. No parameters at all is greedy."""
         prompter, subject, fields = self._prompter, self._subject, _fields(sampling_params)
         stops = [fields["stop"]] if isinstance(fields.get("stop"), str) else fields.get("stop", [])
-        decoding = prompter.decoding(fields.get("max_tokens", subject.settings.max_tokens), fields.get("temperature", 1.0))
+        decoding = prompter.decoding(
+            fields.get("max_tokens", subject.settings.max_tokens), fields.get("temperature", 1.0)
+        )
         decoding = replace(
             decoding,
             stops=(*decoding.stops, *stops),
@@ -93,7 +113,9 @@ class ScriptModel:
         outputs = []
         for _, ids in sorted(track(finished, "Decoding", len(requests)) if use_tqdm else finished):
             completion = prompter.read(ids, decoding.stops)
-            outputs.append(Output(completion.text, list(ids), "stop" if ids[-1] in decoding.end_ids else completion.finish))
+            outputs.append(
+                Output(completion.text, list(ids), "stop" if ids[-1] in decoding.end_ids else completion.finish)
+            )
         return [Result(text, list(encoded[at]), outputs[at * n : (at + 1) * n]) for at, text in enumerate(texts)]
 
     def dataset(self, split: str) -> Any:

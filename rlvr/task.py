@@ -44,9 +44,7 @@ class Task:
         """Both the correctness reward and every score come from here."""
 
         def attempt(problem: Problem, completion: Completion) -> Attempt:
-            return Attempt(
-                completion, self.verifier.check(completion.text, problem.answer, completion.cut_off)
-            )
+            return Attempt(completion, self.verifier.check(completion.text, problem.answer, completion.cut_off))
 
         if self.verifier.name != "code":  # a user's function may not be safe in threads
             return list(track(map(attempt, problems, completions), "Checking", len(problems)))
@@ -68,14 +66,8 @@ def portable(layer: Json) -> Json:
         return name
 
     paths: Json = {"reward": tuple(map(absolute, layer["reward"]))} if "reward" in layer else {}
-    paths |= {
-        key: absolute(layer[key]) for key in ("model", "data") if layer.get(key) not in (None, *BUILT_IN)
-    }
-    return (
-        layer
-        | paths
-        | ({"verifier": absolute(layer["verifier"])} if ":" in layer.get("verifier", "") else {})
-    )
+    paths |= {key: absolute(layer[key]) for key in ("model", "data") if layer.get(key) not in (None, *BUILT_IN)}
+    return layer | paths | ({"verifier": absolute(layer["verifier"])} if ":" in layer.get("verifier", "") else {})
 
 
 def leaks(test: Sequence[Problem], splits: Splits) -> list[Overlap]:
@@ -107,13 +99,9 @@ def open_verifier(name: str, splits: Splits, consent: CodeConsent) -> Verifier:
     if name == "auto":
         name = "code" if splits.kind == "code" else "number"
     if name == "code" and splits.kind != "code":
-        raise UserError(
-            "The code verifier needs tasks in HumanEval's format. Pass such --data, or another --verifier."
-        )
+        raise UserError("The code verifier needs tasks in HumanEval's format. Pass such --data, or another --verifier.")
     if name == "code" and not consent.allow_code:
-        raise UserError(
-            "These tasks are checked by running code that the model writes. Pass --allow-code to agree."
-        )
+        raise UserError("These tasks are checked by running code that the model writes. Pass --allow-code to agree.")
     return load_verifier(name, sandboxed=not consent.unsafe_no_sandbox)
 
 

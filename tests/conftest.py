@@ -58,9 +58,7 @@ def python(tmp_path):
 
     def call(*words, **options):
         command = [sys.executable, *map(str, words)]
-        done = subprocess.run(
-            command, capture_output=True, text=True, timeout=900, **{"cwd": tmp_path} | options
-        )
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900, **{"cwd": tmp_path} | options)
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return call

@@ -61,9 +61,7 @@ class Machine:
         self.program("bin/df", f"echo header; echo disk 0 0 {gigabytes << 20}")
 
     def gpu(self, driver="580.65.06", capability="8.9"):
-        self.program(
-            "bin/nvidia-smi", f'case "$1" in *driver*) echo {driver} ;; *) echo {capability} ;; esac'
-        )
+        self.program("bin/nvidia-smi", f'case "$1" in *driver*) echo {driver} ;; *) echo {capability} ;; esac')
 
     def run(self, *arguments, **environment):
         """Run the script from outside the checkout. Afterwards `log` holds what the installers were asked."""

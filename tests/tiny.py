@@ -33,9 +33,7 @@ def make_tokenizer(template=CHAT, eos="<|end|>", adds_bos=True):
     from transformers import PreTrainedTokenizerFast
 
     special = ["<pad>", "<s>", "</s>", "<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]
-    vocabulary = {
-        token: index for index, token in enumerate([*special, *sorted(pre_tokenizers.ByteLevel.alphabet())])
-    }
+    vocabulary = {token: index for index, token in enumerate([*special, *sorted(pre_tokenizers.ByteLevel.alphabet())])}
     core = Tokenizer(models.BPE(vocabulary, []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
@@ -124,8 +122,7 @@ def teach(network, tokenizer, reply, steps=60, lr=3e-3):
     optimiser = torch.optim.AdamW([weight for weight in network.parameters() if weight.requires_grad], lr=lr)
     for _ in range(steps):
         texts = [
-            f"<|user|>{row['question']}<|end|><|assistant|>{reply(row, rng)}<|end|>"
-            for row in rng.sample(rows, 32)
+            f"<|user|>{row['question']}<|end|><|assistant|>{reply(row, rng)}<|end|>" for row in rng.sample(rows, 32)
         ]
         batch = tokenizer(texts, return_tensors="pt", padding=True)
         network(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()

@@ -61,13 +61,18 @@ def weak_baseline(headline: Lift, against_best: Lift, prompt: str, score: float)
 def sharpening(result: Json) -> Finding:
     k, base, tuned = str(result["draws"]), result["base"], result["tuned"]
     gain = result["lift_at_k"][k]
-    figure = f"pass@{k} {percent(base['pass_at_k'][k])} to {percent(tuned['pass_at_k'][k])} ({interval(gain['lift_ci'])})"
+    scores = " to ".join(percent(arm["pass_at_k"][k]) for arm in (base, tuned))
+    figure = f"pass@{k} {scores} ({interval(gain['lift_ci'])})"
     if base["majority"] is not None:
         figure += f"; the base's majority vote {percent(base['majority'])}"
     if gain["lift_ci"][0] > 0:
         return Finding("holds", figure, f"The tuned model solves problems that the base misses in {k} tries.")
     if gain["lift"] <= 0:
-        return Finding("fails", figure, f"Given {k} tries the base solves as many, so training at most made its right answers likelier.")
+        return Finding(
+            "fails",
+            figure,
+            f"Given {k} tries the base solves as many, so training at most made its right answers likelier.",
+        )
     return Finding("inconclusive", figure, f"Given {k} tries, the gap between the two may be chance.")
 
 
@@ -76,7 +81,11 @@ def leakage(headline: Lift, unflagged: Lift | None) -> Finding:
     figure = f"{flagged} of {headline.n} flagged"
     if unflagged is None or flagged >= LEAKY * headline.n:
         rest = f"; {_figure(unflagged)} without them" if unflagged else ""
-        return Finding("fails", figure + rest, "Training saw so much of the test set that its score is not a held-out one.")
+        return Finding(
+            "fails",
+            figure + rest,
+            "Training saw so much of the test set that its score is not a held-out one.",
+        )
     if not flagged:
         return Finding("holds", figure, "No test problem is in the train split; pretraining data cannot be checked.")
     return _survives(
@@ -115,7 +124,11 @@ def multiple_choice(result: Json) -> Finding:
     if high < 0:
         return Finding("fails", figure, "The tuned model answers fewer of these questions correctly.")
     if base["dominant"]:
-        return Finding("inconclusive", figure, f"The base model mostly answers {base['dominant']}, so there is little to forget.")
+        return Finding(
+            "inconclusive",
+            figure,
+            f"The base model mostly answers {base['dominant']}, so there is little to forget.",
+        )
     if low > WORSE_ACCURACY:
         return Finding("holds", figure, f"Accuracy fell by less than {-WORSE_ACCURACY * 100:.0f} pts, if at all.")
     return Finding("inconclusive", figure, "A fall can be neither shown nor ruled out; use more questions.")
@@ -133,14 +146,18 @@ def control(headline: Lift, own: Lift, against_control: Lift, reward: str) -> Fi
 
 def summary(statuses: Sequence[str]) -> str:
     counts = Counter(statuses)
-    tally = ", ".join(f"{counts[s]} {word}" for s, word in (("holds", "hold"), ("fails", "fail"), ("inconclusive",) * 2, ("not run",) * 2))
+    tally = ", ".join(
+        f"{counts[s]} {word}"
+        for s, word in (("holds", "hold"), ("fails", "fail"), ("inconclusive",) * 2, ("not run",) * 2)
+    )
     if statuses[0] != "holds":
         return f"No lift has been shown ({tally})."
-    return f"The lift is not noise, {'but read the checks that fail' if counts['fails'] else 'and no check explains it away'} ({tally})."
+    rest = "but read the checks that fail" if counts["fails"] else "and no check explains it away"
+    return f"The lift is not noise, {rest} ({tally})."
 
 
 def _survives(headline: Lift, remaining: Lift, figure: str, holds: str, fails: str) -> Finding:
-    """A doubt is confirmed when what remains is surely under half of the lift, and answered when it is surely above zero."""
+    """Fails when what remains is surely under half of the lift. Otherwise holds when it is surely above zero."""
     if _real(headline) and remaining.interval[1] < headline.value / 2:
         return Finding("fails", figure, fails)
     if _real(remaining):

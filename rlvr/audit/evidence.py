@@ -24,7 +24,10 @@ from rlvr.task import Task, new_prompter
 
 RIVAL_PROMPTS: dict[str, Json] = {
     "zero-shot": {"shots": 0},
-    "step by step": {"shots": 0, "instruction": 'Think step by step, then end with "The answer is" and the result.'},
+    "step by step": {
+        "shots": 0,
+        "instruction": 'Think step by step, then end with "The answer is" and the result.',
+    },
     "4-shot": {"shots": 4},
     "8-shot": {"shots": 8},
 }

@@ -36,7 +36,7 @@ class Options(TaskSettings, DecodeOptions):
     """Text to compare perplexity on, as for `rlvr perplexity --data`."""
     choices: str | None = None
     """Multiple-choice questions, as for `rlvr choice --data`."""
-    samples: int | None = Field(None, ge=2)
+    samples: int | None = Field(default=None, ge=2)
     """Completions drawn for each problem in the pass@k check: 8 by default."""
     controls: bool = False
     """Train again twice: on random rewards, and on the format reward alone."""
@@ -59,7 +59,10 @@ def audit(options: Options) -> Json:
         findings = [first, *[not_run("There is no lift to explain.")] * (len(planned) - 1)]
     else:
         findings = [_attempt(doubt, measure) for _, doubt, measure in planned]
-    rows = [{"name": name, "doubt": doubt, **asdict(found)} for (name, doubt, _), found in zip(planned, findings, strict=True)]
+    rows = [
+        {"name": name, "doubt": doubt, **asdict(found)}
+        for (name, doubt, _), found in zip(planned, findings, strict=True)
+    ]
     figures = {"checks": rows, "summary": checks.summary([finding.status for finding in findings])}
     return subject.save("audit", figures, rows, models="adapter" in vars(subject))
 
@@ -74,13 +77,29 @@ def _checks(evidence: Evidence, options: Options) -> Iterator[Check]:
     yield "sharpening", "Only sharpening", evidence.sharpening
     yield "leakage", "Leakage", evidence.leakage
     for data in _other_sets(evidence.subject, options) or (None,):
-        yield "transfer", "Memorising", optional(data, evidence.transfer, "Name another test set with --other.")
-    yield "perplexity", "Forgetting text", optional(options.text, evidence.perplexity, "Name a text with --text.")
-    yield "choice", "Forgetting facts", optional(options.choices, evidence.multiple_choice, "Name questions with --choices.")
+        yield (
+            "transfer",
+            "Memorising",
+            optional(data, evidence.transfer, "Name another test set with --other."),
+        )
+    yield (
+        "perplexity",
+        "Forgetting text",
+        optional(options.text, evidence.perplexity, "Name a text with --text."),
+    )
+    yield (
+        "choice",
+        "Forgetting facts",
+        optional(options.choices, evidence.multiple_choice, "Name questions with --choices."),
+    )
     for control, reward in CONTROLS.items():
         measure = partial(evidence.control, _control_folder(evidence.subject, control) / "lora", reward)
         skipped = partial(not_run, f"--controls trains again on {reward}.")
-        yield f"{control}_reward", f"Any reward would do ({control})", measure if options.controls else skipped
+        yield (
+            f"{control}_reward",
+            f"Any reward would do ({control})",
+            measure if options.controls else skipped,
+        )
 
 
 def _other_sets(subject: Subject, options: Options) -> tuple[str, ...]:

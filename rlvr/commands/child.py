@@ -25,7 +25,7 @@ def run_apart(command: str, values: Json) -> None:
     """Its results go to stderr, as progress of the larger job."""
     words = [sys.executable, "-P", "-m", "rlvr", command, *arguments(values | {"as_json": None})]
     libc = ctypes.CDLL(None) if sys.platform == "linux" else None
-    die_with_us = libc and (lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL))
+    die_with_us = (lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if libc else None
     with subprocess.Popen(words, stdout=2, preexec_fn=die_with_us) as child:
         # Both arrive as SIGTERM: a terminal sends Ctrl-C to the child too, and it must not count twice.
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
@@ -37,7 +37,7 @@ def run_apart(command: str, values: Json) -> None:
                 signal.signal(number, handler)
     if status == -signal.SIGKILL:
         raise MemoryError(f"`rlvr {command}` was killed, most likely by the system for want of memory")
-    if (number := -status if status < 0 else status - 128) in (signal.SIGINT, signal.SIGTERM):
-        raise Interrupted("Stopped. Repeat the command to carry on.", number)
+    if (stopper := -status if status < 0 else status - 128) in (signal.SIGINT.value, signal.SIGTERM.value):
+        raise Interrupted("Stopped. Repeat the command to carry on.", stopper)
     if status:
         raise ChildFailed(command, status)

@@ -17,7 +17,7 @@ from rlvr.files import Json, digest
 class Options(ModelSettings, SubjectOptions):
     data: str = "mmlu"
     """MMLU's CSV file or folder, a file of rows with `choices`, a hub id, or mmlu."""
-    shots: int = Field(0, ge=0)
+    shots: int = Field(default=0, ge=0)
     """Worked examples in the prompt, taken from the same subject's dev split."""
 
 
@@ -41,12 +41,18 @@ def choice(options: Options) -> Json:
             )
     scores = {arm: map(sum, found) for arm, found in subject.arms.score(asked, "Scoring options").items()}
     rows = [
-        {"id": digest([question.text, question.options]), "subject": question.subject, "question": question.text}
+        {
+            "id": digest([question.text, question.options]),
+            "subject": question.subject,
+            "question": question.text,
+        }
         | {"options": question.options, "gold": letters(question.gold + 1)[-1], "prompt": text}
         | {arm: answer_record(question, [next(found) for _ in question.options]) for arm, found in scores.items()}
         for question, text in zip(questions, prompts, strict=True)
     ]
-    return subject.save("choice", summarise(rows) | {"data": options.data, "shots": options.shots, "inputs": inputs}, rows)
+    return subject.save(
+        "choice", summarise(rows) | {"data": options.data, "shots": options.shots, "inputs": inputs}, rows
+    )
 
 
 def _examples(options: Options, questions: Sequence[Question]) -> dict[str, list[Question]]:

@@ -18,7 +18,7 @@ from rlvr.task import BUILT_IN, documents, templated
 class Options(DataSettings, LayeredOptions):
     corpus: str | None = None
     """A text or data file, a folder, or a built-in data set, to search in place of the train split."""
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     """Use only the first N items."""
 
 

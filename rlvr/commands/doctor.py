@@ -63,7 +63,9 @@ def _gpu() -> str:
     if int(gpu.driver.partition(".")[0]) < DRIVER:
         raise UserError(f"Driver {gpu.driver} is too old for the CUDA 13 wheels. Install driver {DRIVER} or newer.")
     if gpu.capability < CAPABILITY:
-        raise UserError(f"The {gpu.name} has compute capability {gpu.capability}, and the wheels need {CAPABILITY}: a T4 or newer.")
+        raise UserError(
+            f"The {gpu.name} has compute capability {gpu.capability}, and the wheels need {CAPABILITY}: a T4 or newer."
+        )
     if not any(map(shutil.which, ("cc", "gcc", "clang"))):
         raise UserError("Triton needs a C compiler and there is none. Install one: apt-get install build-essential.")
     return f"{hardware.describe()}, driver {gpu.driver}, {hardware.best_dtype()}"
@@ -75,12 +77,17 @@ def _memory(preset: str, settings: Settings) -> str:
     has, needs = hardware.gpus()[0].memory_gib, PRESET_GIB[preset] / (2 if settings.load_in_4bit else 1)
     if has < needs:
         fix = "--preset gsm8k-small" if preset == "gsm8k" else "a smaller --model"
-        raise UserError(f"Preset {preset} is sized for {needs:.0f} GiB and this GPU has {has:.0f}. Pass --load-in-4bit or {fix}.")
+        raise UserError(
+            f"Preset {preset} is sized for {needs:.0f} GiB and this GPU has {has:.0f}. Pass --load-in-4bit or {fix}."
+        )
     return f"preset {preset} is sized for {needs:.0f} GiB; this GPU has {has:.0f}"
 
 
 def _backend(settings: Settings) -> str:
-    trains, evaluates = hardware.training_backend(settings.backend), hardware.evaluation_backend(settings.backend)
+    trains, evaluates = (
+        hardware.training_backend(settings.backend),
+        hardware.evaluation_backend(settings.backend),
+    )
     return f"{trains} trains and {evaluates} evaluates, on {hardware.torch_device()}"
 
 
@@ -101,7 +108,11 @@ def _packages() -> str:
                 wrong.append(f"{requirement.name} is {version}, not {requirement.specifier}")
     if wrong:
         raise UserError(f"{'; '.join(wrong)}. scripts/run installs the tested set.")
-    return ", ".join(f"{name} {versions[name]}" for name in ("torch", "transformers", "trl", "peft", "unsloth", "vllm") if name in versions)
+    return ", ".join(
+        f"{name} {versions[name]}"
+        for name in ("torch", "transformers", "trl", "peft", "unsloth", "vllm")
+        if name in versions
+    )
 
 
 def _model(settings: Settings) -> str:

@@ -57,4 +57,9 @@ def export(options: Options) -> Json:
         if output.exists():
             shutil.rmtree(output)
         folder.rename(output)
-    return {"output": str(output), "dtype": options.dtype, "logit_error": check.error, "adapter_effect": check.effect}
+    return {
+        "output": str(output),
+        "dtype": options.dtype,
+        "logit_error": check.error,
+        "adapter_effect": check.effect,
+    }

@@ -35,11 +35,11 @@ class Options(ModelSettings, SubjectOptions):
     """The judge: a hub id or a model folder, or with --judge-url the model's name there."""
     judge_url: str | None = None
     """An OpenAI-compatible address, ending in /v1 or the like. Any key goes in RLVR_JUDGE_API_KEY."""
-    judge_max_tokens: int = Field(1024, ge=1)
+    judge_max_tokens: int = Field(default=1024, ge=1)
     """The most tokens in a reply from the endpoint."""
-    judge_concurrency: int = Field(4, ge=1, le=64)
+    judge_concurrency: int = Field(default=4, ge=1, le=64)
     """Requests that the endpoint gets at once."""
-    judge_timeout: float = Field(120, gt=0, le=86400)
+    judge_timeout: float = Field(default=120, gt=0, le=86400)
     """Seconds to wait for a reply from the endpoint."""
     question_column: str | None = None
     """The column that holds the prompt, if its name is unusual."""

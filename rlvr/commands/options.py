@@ -40,7 +40,7 @@ class SubjectOptions(LayeredOptions):
 
     adapter: Path | None = None
     """A LoRA folder from any PEFT trainer, in place of the run's."""
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     """Use only the first N items."""
     fresh: bool = False
     """Ignore saved completions and scores."""

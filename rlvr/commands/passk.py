@@ -17,11 +17,11 @@ DRAWS = 8
 
 
 class Options(TaskSettings, DecodeOptions):
-    samples: int | None = Field(None, ge=1)
+    samples: int | None = Field(default=None, ge=1)
     """Completions drawn for each problem: 8 by default."""
     k: Annotated[tuple[PositiveInt, ...], Parameter(name=("--k", "-k"), consume_multiple=True)] = ()
     """The values of k to report. By default all up to 16, then powers of two."""
-    temperature: float | None = Field(None, ge=0)
+    temperature: float | None = Field(default=None, ge=0)
     """Sampling temperature: the run's or preset's by default. 0 is greedy."""
 
 
@@ -39,7 +39,10 @@ def passk(options: Options) -> Json:
     attempts = subject.arms.attempt(task, problems, decoding, n, settings.seed)
     rows = [
         {"id": problem.id, "question": problem.question, "gold": problem.answer}
-        | {arm: [attempt_record(each) for each in found[index * n : (index + 1) * n]] for arm, found in attempts.items()}
+        | {
+            arm: [attempt_record(each) for each in found[index * n : (index + 1) * n]]
+            for arm, found in attempts.items()
+        }
         for index, problem in enumerate(problems)
     ]
     about = {"data": settings.data, "temperature": decoding.temperature, "decoding": vars(decoding)}

@@ -21,9 +21,9 @@ WINDOW = 2048
 class Options(ModelSettings, SubjectOptions):
     data: str = "wikitext2"
     """A text file, a data file or hub id with a `text` column, or wikitext2. --limit counts its lines."""
-    window: int | None = Field(None, ge=1)
+    window: int | None = Field(default=None, ge=1)
     """Tokens of the text that the model sees at once: 2048, or as many as it can."""
-    stride: int | None = Field(None, ge=1)
+    stride: int | None = Field(default=None, ge=1)
     """How far the window moves: half its size by default."""
 
 

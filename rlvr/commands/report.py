@@ -105,9 +105,7 @@ def _compare(runs: Sequence[Findings]) -> Json:
             f"The evaluations of {', '.join(run.name for run in runs)} have no problem in common. "
             "Compare runs that were evaluated on the same test set."
         )
-    base, tuned = (
-        [[table[key][arm]["correct"] for key in shared] for table in tables] for arm in ("base", "tuned")
-    )
+    base, tuned = ([[table[key][arm]["correct"] for key in shared] for table in tables] for arm in ("base", "tuned"))
     return {
         "n": len(shared),
         "runs": [

@@ -12,7 +12,7 @@ from rlvr.task import CodeConsent
 
 
 class Options(train.Options):
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     """Evaluate on only the first N test problems."""
     fresh: bool = False
     """Ignore saved completions and scores."""
@@ -20,14 +20,20 @@ class Options(train.Options):
 
 def run(options: Options) -> Json:
     if hardware.world_size() > 1:
-        raise UserError("Only training runs on several processes. Use `accelerate launch train.py`, then `python eval.py`.")
+        raise UserError(
+            "Only training runs on several processes. Use `accelerate launch train.py`, then `python eval.py`."
+        )
     run_apart("train", only(train.Options, options.given) | {"limit": None})
     folder = {"run": options.folder.path}
     chosen = train.choose(options)[1]
     carried = {key: chosen[key] for key in ("backend", "dtype", "tensor_parallel") if key in chosen}
     # The user named the run's verifier in this very command.
-    asked = {"limit": options.limit, "fresh": options.fresh or None} | ({"trust_run": True} if "verifier" in chosen else {})
+    asked = {"limit": options.limit, "fresh": options.fresh or None} | (
+        {"trust_run": True} if "verifier" in chosen else {}
+    )
     values = folder | carried | asked | only(CodeConsent, options.given)
-    result = evaluate.evaluate(build(evaluate.Options, {key: value for key, value in values.items() if value is not None}))
+    result = evaluate.evaluate(
+        build(evaluate.Options, {key: value for key, value in values.items() if value is not None})
+    )
     report.report(build(report.Options, folder))
     return result | {"report": str(options.folder.report.resolve())}

@@ -26,7 +26,7 @@ class Options(RunOptions):
     """Only problems where the token limit cut a completion off."""
     search: str | None = None
     """Only problems with this text in the id, question, gold answer or a completion, in any case."""
-    limit: int = Field(10, ge=1)
+    limit: int = Field(default=10, ge=1)
     """Show only the first N problems, 10 by default."""
     eval: str | None = None
     """A name under evals/, or such a folder. The default is the run's headline evaluation."""

@@ -60,9 +60,7 @@ class Subject:
     @cached_property
     def model(self) -> Model:
         model, trained = open_model(self.settings), self.record.get("model", {})
-        if trained.get("name") == model.name and (
-            changed := [k for k, v in model.record.items() if trained[k] != v]
-        ):
+        if trained.get("name") == model.name and (changed := [k for k, v in model.record.items() if trained[k] != v]):
             was = ", ".join(f"{key} {trained[key]} (now {model.record[key]})" for key in changed)
             warn(f"The run was trained with {was}. Both arms use the present one.")
         return model
@@ -137,9 +135,7 @@ class Subject:
             )
         verifier = open_verifier(name, self.splits, build(CodeConsent, only(CodeConsent, self.options.given)))
         if trained and trained["name"].rpartition(":")[2] != verifier.name.rpartition(":")[2]:
-            warn(
-                f"The run was trained with the verifier {trained['name']}, and is now checked by {verifier.name}."
-            )
+            warn(f"The run was trained with the verifier {trained['name']}, and is now checked by {verifier.name}.")
         elif trained and trained["digest"] != verifier.digest:
             warn(f"The source of the verifier {verifier.name} has changed since the run was trained.")
         return verifier
@@ -155,9 +151,7 @@ class Subject:
         if self.run and same and kind == self.record["data"]["kind"]:
             return Prompter(self.model, Prompt(**self.record["prompt"]))
         examples = self.training_splits.train if self.settings.shots and kind != "code" else ()
-        return new_prompter(
-            self.model, self.settings, Splits(examples, (), (), "code" if kind == "code" else "answer")
-        )
+        return new_prompter(self.model, self.settings, Splits(examples, (), (), "code" if kind == "code" else "answer"))
 
     @cached_property
     def task(self) -> Task:
@@ -194,7 +188,11 @@ class Subject:
         asked = given | {key: _plain(value) for key, value in only(type(self.options), self.chosen).items()}
         trained = self.record.get("settings", {}) | {"limit": None}
         telling = {key: value for key, value in asked.items() if key not in NOT_IN_NAMES and trained.get(key) != value}
-        words = [kind, Path(telling.get("data", "")).name.partition(".")[0], digest(telling)[:6] if telling else ""]
+        words = [
+            kind,
+            Path(telling.get("data", "")).name.partition(".")[0],
+            digest(telling)[:6] if telling else "",
+        ]
         name = re.sub(r"[^\w-]", "_", "-".join(filter(None, words)))
         about: Json = {"kind": kind, "name": name, "command": command_line(kind, given), "options": telling}
         if not models:

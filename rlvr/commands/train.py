@@ -31,9 +31,7 @@ def train(options: Options, experiment: Json | None = None) -> Json:
     preset, chosen = choose(options, experiment)
     settings = resolve(preset, chosen)
     backend = hardware.training_backend(settings.backend)
-    note(
-        f"Preset {preset}: {settings.model} on {settings.data}. Back end: {backend}, on {hardware.describe()}."
-    )
+    note(f"Preset {preset}: {settings.model} on {settings.data}. Back end: {backend}, on {hardware.describe()}.")
     run = options.folder
     with ExitStack() as stack:
         if hardware.rank() == 0:
@@ -46,9 +44,7 @@ def train(options: Options, experiment: Json | None = None) -> Json:
         record = describe(plan, backend, command_line("train", {"preset": preset} | chosen | consent))
         start = _resume_point(run, old, record) if old else None
         if old and old["finished"] and old["finished"]["steps"] == settings.steps and run.lora.exists():
-            note(
-                f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on."
-            )
+            note(f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on.")
             return _summary(run, old)
         if hardware.rank() == 0 and options.overwrite:
             run.clear()
@@ -58,9 +54,7 @@ def train(options: Options, experiment: Json | None = None) -> Json:
 def choose(options: LayeredOptions, experiment: Json | None = None) -> tuple[str, Json]:
     """The preset, and the settings that the user laid over it."""
     layers = options.layers(experiment)
-    return layered(*layers).get("preset") or default_preset(), layered(
-        *(only(Settings, layer) for layer in layers)
-    )
+    return layered(*layers).get("preset") or default_preset(), layered(*(only(Settings, layer) for layer in layers))
 
 
 def resolve(preset: str, chosen: Json) -> Settings:
@@ -70,9 +64,7 @@ def resolve(preset: str, chosen: Json) -> Settings:
 def prepare(settings: Settings, consent: CodeConsent, backend: str) -> Plan:
     """Quick checks come first, and no weights load here."""
     if settings.report_to != "none" and find_spec(settings.report_to) is None:
-        raise UserError(
-            f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}"
-        )
+        raise UserError(f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}")
     splits = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
     verifier = open_verifier(settings.verifier, splits, consent)
     rewards = [load_reward(spec) for spec in settings.reward]
@@ -92,9 +84,7 @@ def _previous(run: Run, overwrite: bool) -> Json | None:
     if overwrite:
         return None
     if not run.exists and run.products:
-        raise UserError(
-            f"{run.path} is no run, yet holds {run.products[0].name}. Pass another --run, or --overwrite."
-        )
+        raise UserError(f"{run.path} is no run, yet holds {run.products[0].name}. Pass another --run, or --overwrite.")
     return run.read() if run.lora.exists() or checkpoints.any_sealed(run) else None
 
 
@@ -110,9 +100,7 @@ def _resume_point(run: Run, old: Json, new: Json) -> checkpoints.Checkpoint | No
     return start
 
 
-def _carry_out(
-    plan: Plan, backend: str, run: Run, record: Json, start: checkpoints.Checkpoint | None
-) -> Json:
+def _carry_out(plan: Plan, backend: str, run: Run, record: Json, start: checkpoints.Checkpoint | None) -> Json:
     from rlvr.train.loop import fit
 
     settings, writes = plan.settings, hardware.rank() == 0

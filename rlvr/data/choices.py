@@ -15,7 +15,11 @@ from rlvr.data.record import Record, column_key
 from rlvr.errors import UserError
 
 HUB_NAMES = {"mmlu": "cais/mmlu:all"}
-_QUESTION, _OPTIONS, _ANSWER = ("question", "prompt"), ("choices", "options"), ("answer", "label", "gold", "answerKey")
+_QUESTION, _OPTIONS, _ANSWER = (
+    ("question", "prompt"),
+    ("choices", "options"),
+    ("answer", "label", "gold", "answerKey"),
+)
 _MMLU_FILE = re.compile(r"(?P<subject>.+)_(test|dev|val)\.csv", re.IGNORECASE)
 
 
@@ -38,13 +42,17 @@ def load_questions(source: str, split: str) -> list[Question]:
     path = Path(source)
     if path.is_file():
         twin = path.name.replace("test", "dev")
-        nearby = [file for file in (path.resolve().parent.parent / "dev" / twin, path.with_name(twin)) if file.is_file()]
+        nearby = [
+            file for file in (path.resolve().parent.parent / "dev" / twin, path.with_name(twin)) if file.is_file()
+        ]
         files = [path] if split == "test" else nearby[:1] if twin != path.name else []
     elif path.is_dir():
         files = _folder_files(path, split)
     elif is_hub_id(name := HUB_NAMES.get(source, source)):
         id, _, config = name.partition(":")
-        rows = hub_records(id, config or None, split) if split == "test" or split in hub_splits(id, config or None) else ()
+        rows = (
+            hub_records(id, config or None, split) if split == "test" or split in hub_splits(id, config or None) else ()
+        )
         return [_from_record(record, "") for record in rows]
     else:
         raise UserError(f"{source}: no such file or folder. --data takes a path, a hub id, or mmlu.")
@@ -64,9 +72,13 @@ def _read(path: Path) -> list[Question]:
     named = _MMLU_FILE.fullmatch(path.name)
     subject = named["subject"] if named else ""
     if format_of(path) == "csv" and not _has_header(path):
-        questions = [_question(row.where, subject, row.cells[0], row.cells[1:-1], row.cells[-1]) for row in csv_rows(path)]
+        questions = [
+            _question(row.where, subject, row.cells[0], row.cells[1:-1], row.cells[-1]) for row in csv_rows(path)
+        ]
         if odd := next((item for item in questions if len(item.options) != len(questions[0].options)), None):
-            raise UserError(f"{odd.where} has another number of cells than the first row. Add the missing ones or quote commas.")
+            raise UserError(
+                f"{odd.where} has another number of cells than the first row. Add the missing ones or quote commas."
+            )
     else:
         questions = [_from_record(record, subject) for record in read_records(path, [*_QUESTION, *_OPTIONS, *_ANSWER])]
     if not questions:

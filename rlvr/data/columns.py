@@ -100,9 +100,7 @@ def _answer_entry(record: Record, question_column: str, answer_column: str) -> E
     answer, steps = _gold(record, answer_column)
     for value in question, answer:
         if _SPREADSHEET_ERROR.fullmatch(value):
-            raise UserError(
-                f"{record.where} holds the spreadsheet error {value}. Correct it, or delete the row."
-            )
+            raise UserError(f"{record.where} holds the spreadsheet error {value}. Correct it, or delete the row.")
     if question.casefold().rstrip(":") in ("total", "grand total", "sum"):
         raise UserError(f'{record.where} is a "{question}" row, not a problem. Delete it.')
     if not steps and column_key(answer_column) != "solution":

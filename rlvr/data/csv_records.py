@@ -39,9 +39,7 @@ def csv_rows(path: Path) -> Iterator[Row]:
             separators = "\t,;|" if ".tsv" in path.name.lower() else ",;\t|"
         number = 0
         try:
-            for number, cells in enumerate(
-                csv.reader(chain(sample, lines), **_dialect(sample, separators)), 1
-            ):
+            for number, cells in enumerate(csv.reader(chain(sample, lines), **_dialect(sample, separators)), 1):
                 if _filled(cells) and not (len(cells) == 1 and re.fullmatch(r"```\w*", cells[0])):
                     yield Row(f"{path}, row {number}", cells)
         except csv.Error as error:

@@ -54,9 +54,7 @@ def _established(answers: Sequence[str], places: Sequence[str]) -> Decimal:
                 f'{place}: the answer "{answer}" {fault}, and {evidence}. Pass --decimal comma to read '
                 "commas as decimal marks, or --decimal point to keep every answer as written."
             )
-    note(
-        f"{evidence}, so commas in answers are read as decimal marks. --decimal point keeps them as written."
-    )
+    note(f"{evidence}, so commas in answers are read as decimal marks. --decimal point keeps them as written.")
     return "comma"
 
 

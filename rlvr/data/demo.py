@@ -11,7 +11,7 @@ from itertools import islice
 
 from rlvr.data.problem import Problem, Splits
 
-TRAIN, VALIDATION, TEST = 800, 200, 400
+TRAIN, VALIDATION, TEST = 800, 200, 300
 HELD_OUT = 2
 """Phrasings of each kind that are kept from training."""
 
@@ -98,11 +98,7 @@ def _problems(which: slice, seed: int) -> Iterator[Problem]:
             continue
         seen.add((phrasing, a, b))
         name, other = rng.sample(NAMES, 2)
-        aside = (
-            rng.choice(ASIDES).format(name=name, other=other, n=rng.randint(5, 15))
-            if rng.random() < 0.6
-            else ""
-        )
+        aside = rng.choice(ASIDES).format(name=name, other=other, n=rng.randint(5, 15)) if rng.random() < 0.6 else ""
         question = phrasing.format(name=name, other=other, things=rng.choice(THINGS), a=a, b=b, aside=aside)
         yield Problem(question, str(result), f"{a} {sign} {b} = {result}")
 

@@ -23,8 +23,7 @@ def visible_files(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if not any(part.startswith((".", "__", "~$")) for part in path.relative_to(folder).parts)
-        and not path.is_dir()
+        if not any(part.startswith((".", "__", "~$")) for part in path.relative_to(folder).parts) and not path.is_dir()
     )
 
 
@@ -62,9 +61,7 @@ def _place(relative: Path) -> tuple[str, str] | None:
     for depth, name in enumerate(folders):
         if name.lower() in _SPLIT_NAMES:
             return "/".join(folders[:depth]), _SPLIT_NAMES[name.lower()]
-    splits = {
-        _SPLIT_NAMES[word] for word in re.findall("[a-z]+", relative.name.lower()) if word in _SPLIT_NAMES
-    }
+    splits = {_SPLIT_NAMES[word] for word in re.findall("[a-z]+", relative.name.lower()) if word in _SPLIT_NAMES}
     return ("/".join(folders), splits.pop()) if len(splits) == 1 else None
 
 
@@ -81,9 +78,7 @@ def _subset(folder: Path, names: Collection[str], config: str | None) -> str:
 
 def _one_version(paths: list[Path], split: str) -> list[Path]:
     """Shards are read together, but train.jsonl is not joined to train.csv or train_socratic.jsonl."""
-    plain = [
-        path for path in paths if path.name.lower().removesuffix(".gz").rpartition(".")[0] in _SPLIT_NAMES
-    ]
+    plain = [path for path in paths if path.name.lower().removesuffix(".gz").rpartition(".")[0] in _SPLIT_NAMES]
     paths = plain or paths
     if len(plain) > 1 or len({format_of(path) for path in paths}) > 1:
         raise UserError(f"{', '.join(map(str, paths[:5]))} could each be the {split} split. Keep one.")

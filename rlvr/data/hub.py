@@ -21,7 +21,9 @@ _FIX = "Or download it elsewhere and pass --data FOLDER."
 def is_hub_id(source: str) -> bool:
     """Whether a name that is no path here looks like owner/name[:config], and not like a mistyped path."""
     match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(:.+)?", source, re.ASCII)
-    return bool(match and not format_of(Path(source)) and not source.endswith((".txt", ".raw")) and not os.path.isdir(match[1]))  # noqa: PTH112
+    return bool(
+        match and not format_of(Path(source)) and not source.endswith((".txt", ".raw")) and not os.path.isdir(match[1])  # noqa: PTH112 (pathlib raises on an over-long name)
+    )
 
 
 def hub_splits(id: str, config: str | None) -> list[str]:

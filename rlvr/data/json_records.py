@@ -122,9 +122,7 @@ class _Scanner:
             except KeyError as error:
                 raise UserError(f"{where} has the key {error} twice. Keep one.") from None
             except json.JSONDecodeError as error:
-                unfinished = (
-                    error.msg.startswith("Unterminated") or len(self.buffer) - error.pos <= _LONGEST_TOKEN
-                )
+                unfinished = error.msg.startswith("Unterminated") or len(self.buffer) - error.pos <= _LONGEST_TOKEN
                 if len(self.buffer) - self.position > limits.ROW_CHARACTERS:
                     raise limits.row_too_long(where) from None
                 if not (unfinished and self._read_more()):

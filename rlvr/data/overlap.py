@@ -141,9 +141,7 @@ class _Search:
             wording.found = 0, share
             self._offer(wording.items, "partial", share, document, *_span(words, start, end))
 
-    def _offer(
-        self, items: list[int], kind: Kind, share: float, document: Document, start: int, end: int
-    ) -> None:
+    def _offer(self, items: list[int], kind: Kind, share: float, document: Document, start: int, end: int) -> None:
         where = document.where
         if document.line is not None:
             where += ", line " + str(document.line + document.text.count("\n", 0, start))
@@ -194,9 +192,7 @@ def _in_longer_sum(words: Words, start: int, end: int) -> bool:
     """Whether the match is only a piece of an expression, as "12 * 7" is of "12 * 7 + 3"."""
     arithmetic = OPERATORS - set("<>=")  # "<" may open a tag, and "=" brings the answer
     leads = start > 0 and words.tokens[start - 1] in arithmetic and words.tokens[start][0].isdecimal()
-    follows = (
-        end < len(words.tokens) and words.tokens[end] in arithmetic and words.tokens[end - 1][0].isdecimal()
-    )
+    follows = end < len(words.tokens) and words.tokens[end] in arithmetic and words.tokens[end - 1][0].isdecimal()
     if not (leads or follows):
         return False
     before, after = _gaps(words, start, end)

@@ -29,9 +29,7 @@ Parts = dict[str, list[tuple[str, Iterator[Record]]]]
 """For each split, the name and the unread rows of each of its files."""
 
 
-def load_splits(
-    source: str, layout: Layout = _USUAL_LAYOUT, *, validation_size: int = VALIDATION_SIZE
-) -> Splits:
+def load_splits(source: str, layout: Layout = _USUAL_LAYOUT, *, validation_size: int = VALIDATION_SIZE) -> Splits:
     """Problems to train on, to validate on and to test on."""
     if source == "demo-unseen":
         raise UserError("demo-unseen holds only test problems. Train on --data demo, and evaluate on this.")
@@ -73,15 +71,12 @@ def _read(source: str, layout: Layout) -> Splits:
     everything = list(chain.from_iterable(entries.values()))
     kind = everything[0].kind
     if other := next((entry for entry in everything if entry.kind != kind), None):
-        raise UserError(
-            f"{everything[0].where} and {other.where} mix code tasks with questions. Keep one kind."
-        )
+        raise UserError(f"{everything[0].where} and {other.where} mix code tasks with questions. Keep one kind.")
     answers = [entry.answer for entry in everything]
     if kind == "answer":
         answers = with_decimal_points(answers, [entry.where for entry in everything], layout.decimal)
     problems = (
-        Problem(entry.question, str(answer), entry.solution)
-        for entry, answer in zip(everything, answers, strict=True)
+        Problem(entry.question, str(answer), entry.solution) for entry, answer in zip(everything, answers, strict=True)
     )
     found = {split: tuple(islice(problems, len(rows))) for split, rows in entries.items()}
     return Splits(found.get("train", ()), found.get("validation", ()), found.get("test", ()), kind)
@@ -90,9 +85,7 @@ def _read(source: str, layout: Layout) -> Splits:
 def _entries(name: str, records: Iterator[Record], layout: Layout) -> list[Entry]:
     if entries := list(read_entries(records, layout)):
         return entries
-    raise UserError(
-        f"{name} has no problems. It needs rows with a question and an answer, under those names."
-    )
+    raise UserError(f"{name} has no problems. It needs rows with a question and an answer, under those names.")
 
 
 def _by_role(parts: Parts, source: str) -> Parts:
@@ -130,8 +123,7 @@ def _parts(source: str, layout: Layout) -> Parts:
             f"or one of: demo, demo-unseen, {', '.join(HUB_NAMES)}."
         )
     return {
-        split: [(str(path), read_records(path, layout.columns)) for path in paths]
-        for split, paths in files.items()
+        split: [(str(path), read_records(path, layout.columns)) for path in paths] for split, paths in files.items()
     }
 
 

@@ -36,9 +36,7 @@ class Arms:
         query = [Query(ids[:1], ids[1:])]
         tuned, base = (dict(self.engine.score(query, adapter))[0] for adapter in (self.adapter, None))
         if not max(abs(a - b) for a, b in zip(base, tuned, strict=True)) > SAME:
-            raise DeadAdapter(
-                self.adapter.path, "this engine gives the same log-probabilities with it as without"
-            )
+            raise DeadAdapter(self.adapter.path, "this engine gives the same log-probabilities with it as without")
         self._proven = True
 
     def score(self, queries: Sequence[Query], label: str) -> dict[str, list[list[float]]]:
@@ -47,9 +45,7 @@ class Arms:
         return {
             arm: [
                 scores
-                for _, scores in sorted(
-                    track(self.engine.score(queries, adapter), f"{label}, {arm}", len(queries))
-                )
+                for _, scores in sorted(track(self.engine.score(queries, adapter), f"{label}, {arm}", len(queries)))
             ]
             for arm, adapter in self.adapters.items()
         }
@@ -73,9 +69,7 @@ class Arms:
             for problem, prompt in zip(problems, prompts, strict=True)
             for draw in range(samples)
         ]
-        requests = [
-            Request(prompt, adapter, seed) for adapter in self.adapters.values() for prompt, seed in draws
-        ]
+        requests = [Request(prompt, adapter, seed) for adapter in self.adapters.values() for prompt, seed in draws]
         completions = [task.prompter.read(ids) for ids in self.complete(requests, decoding)]
         repeated = [problem for problem in problems for _ in range(samples)]
         return {

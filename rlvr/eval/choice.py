@@ -19,12 +19,17 @@ DOMINANT = 0.3
 def prompt(question: Question, examples: Sequence[Question]) -> str:
     about = f" about {question.subject.replace('_', ' ')}" if question.subject else ""
     solved = [f"{_posed(example)} {letters(example.gold + 1)[-1]}" for example in examples]
-    return "\n\n".join([f"The following are multiple choice questions (with answers){about}.", *solved, _posed(question)])
+    return "\n\n".join(
+        [f"The following are multiple choice questions (with answers){about}.", *solved, _posed(question)]
+    )
 
 
 def queries(text: str, options: int, tokenizer: Any) -> list[Query]:
     """Each letter is tokenised with its context, since " A" alone may be another token than it is there."""
-    context, *wholes = map(tuple, tokenizer([text, *(f"{text} {letter}" for letter in letters(options))], verbose=False).input_ids)
+    context, *wholes = map(
+        tuple,
+        tokenizer([text, *(f"{text} {letter}" for letter in letters(options))], verbose=False).input_ids,
+    )
     context = context[: min(shared_length(context, whole[:-1]) for whole in wholes)]
     return [Query(context, whole[len(context) :]) for whole in wholes]
 
@@ -46,7 +51,9 @@ def summarise(rows: Sequence[Json]) -> Json:
 
 
 def _posed(question: Question) -> str:
-    options = (f"{letter}. {option}" for letter, option in zip(letters(len(question.options)), question.options, strict=True))
+    options = (
+        f"{letter}. {option}" for letter, option in zip(letters(len(question.options)), question.options, strict=True)
+    )
     return "\n".join([question.text.strip(), *options, "Answer:"])
 
 

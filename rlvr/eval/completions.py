@@ -31,9 +31,7 @@ class Store:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             pending = list(missing)
             with self.path.open("ab", buffering=0) as file:
-                for index, ids in track(
-                    engine.generate(list(missing.values()), decoding), "Decoding", len(missing)
-                ):
+                for index, ids in track(engine.generate(list(missing.values()), decoding), "Decoding", len(missing)):
                     found[pending[index]] = ids
                     row = {"key": pending[index], "budget": decoding.max_tokens, "ids": ids}
                     # The line break leads, so a line that a kill cut short spoils no other.
@@ -63,8 +61,6 @@ class Store:
                     key, budget, ids = row["key"], row["budget"], row["ids"]
                 except (ValueError, KeyError, TypeError):
                     continue
-                if key in keys and (
-                    budget == decoding.max_tokens or len(ids) < min(budget, decoding.max_tokens)
-                ):
+                if key in keys and (budget == decoding.max_tokens or len(ids) < min(budget, decoding.max_tokens)):
                     found[key] = tuple(ids)
         return found

@@ -71,18 +71,14 @@ class Endpoint:
             except httpx.RequestError as error:
                 trouble = f"cannot be reached ({self._blank(str(error)) or type(error).__name__})"
                 if isinstance(error, httpx.ConnectError) and not self._reached:
-                    raise UserError(
-                        f"{self.url} {trouble}. Start the server, or check --judge-url."
-                    ) from None
+                    raise UserError(f"{self.url} {trouble}. Start the server, or check --judge-url.") from None
             else:
                 if response.is_success:
                     return self._read(response)
                 status = response.status_code
                 trouble = f"answered {status} ({self._excerpt(response)})"
                 if status not in (408, 429) and status < 500:
-                    fix = _FIXES.get(
-                        status, "Check --judge-url and --judge, and that the item is not too long."
-                    )
+                    fix = _FIXES.get(status, "Check --judge-url and --judge, and that the item is not too long.")
                     raise UserError(f"{self.url} {trouble}. {fix}")
                 wait = max(wait, retry_after(response.headers.get("Retry-After", "")))
             if wait > LONGEST_WAIT:

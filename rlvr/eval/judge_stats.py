@@ -73,9 +73,7 @@ def _position(decided: Sequence[Json]) -> Json:
 def _longer(rows: Sequence[Json], rater: str) -> Json:
     uneven = [row for row in rows if len(row["first"]) != len(row["second"])]
     picks = [
-        (row[rater] == "first") == (len(row["first"]) > len(row["second"]))
-        for row in uneven
-        if row[rater] != "tie"
+        (row[rater] == "first") == (len(row["first"]) > len(row["second"])) for row in uneven if row[rater] != "tie"
     ]
     return share(len(uneven), picks.count(True), picks.count(False))
 

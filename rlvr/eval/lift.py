@@ -31,9 +31,7 @@ def attempt_record(attempt: Attempt) -> Json:
 
 
 def summarise(rows: Sequence[Json]) -> Json:
-    result: Json = {"n": len(rows)} | {
-        arm: _arm([row[arm] for row in rows]) for arm in ARMS if arm in rows[0]
-    }
+    result: Json = {"n": len(rows)} | {arm: _arm([row[arm] for row in rows]) for arm in ARMS if arm in rows[0]}
     if "tuned" not in result:
         return result
     lift = paired(rows)

@@ -33,7 +33,7 @@ def tokenise(pieces: Iterable[str], tokenizer: Any) -> Iterator[int]:
 
 
 def windows(tokens: Iterable[int], start_id: int, window: int, stride: int) -> Iterator[Query]:
-    """The first window scores all its tokens. Each later one scores `stride` new ones, with all the context that fits."""
+    """The first window scores all its tokens. Each later one scores `stride` new ones, after the context that fits."""
     tokens = iter(tokens)
     seen: tuple[int, ...] = ()
     while fresh := tuple(islice(tokens, stride if seen else window)):
@@ -65,6 +65,11 @@ def summarise(rows: Sequence[Json], size_in_bytes: int) -> Json:
         return result
     change = (losses["tuned"] - losses["base"]) / tokens
     # The usual linearisation of a ratio estimator, which weights a short last block correctly.
-    residuals = [(row["tuned"]["nll"] - row["base"]["nll"] - change * row["tokens"]) * len(rows) / tokens for row in rows]
+    residuals = [
+        (row["tuned"]["nll"] - row["base"]["nll"] - change * row["tokens"]) * len(rows) / tokens for row in rows
+    ]
     bounds = mean_interval(residuals)
-    return result | {"ratio": math.exp(change), "ratio_ci": bounds and [math.exp(change + bound) for bound in bounds]}
+    return result | {
+        "ratio": math.exp(change),
+        "ratio_ci": bounds and [math.exp(change + bound) for bound in bounds],
+    }

@@ -56,9 +56,7 @@ def _check_name(path: Path, made_for: str, model: Model) -> None:
     if model.is_local or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", made_for) or Path(made_for).exists():
         return
     if _stem(made_for) != _stem(model.name):
-        raise UserError(
-            f"The adapter in {path} was made for {made_for}, not {model.name}. Pass --model {made_for}."
-        )
+        raise UserError(f"The adapter in {path} was made for {made_for}, not {model.name}. Pass --model {made_for}.")
 
 
 def _stem(name: str) -> str:
@@ -73,9 +71,7 @@ def _read_tensors(path: Path) -> Json:
     try:
         return load_file(path / WEIGHTS)
     except SafetensorError as error:
-        raise UserError(
-            f"{path / WEIGHTS} is damaged ({error}). Copy it again, or use a checkpoint."
-        ) from None
+        raise UserError(f"{path / WEIGHTS} is damaged ({error}). Copy it again, or use a checkpoint.") from None
 
 
 def _check_tensors(path: Path, tensors: Json, model: Model, config: Json) -> None:
@@ -98,9 +94,7 @@ def _check_tensors(path: Path, tensors: Json, model: Model, config: Json) -> Non
             f"Pass the model it was trained on ({config.get('base_model_name_or_path')}) as --model."
         )
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise UserError(
-            f"The adapter in {path} holds NaN or infinity. Use an earlier checkpoint as --adapter."
-        )
+        raise UserError(f"The adapter in {path} holds NaN or infinity. Use an earlier checkpoint as --adapter.")
     if not any(tensor.any() for key, tensor in tensors.items() if ".lora_B." in key):
         raise DeadAdapter(path, "all its LoRA B weights are zero")
 

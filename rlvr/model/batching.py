@@ -1,12 +1,13 @@
 """The fast path: continuous batching on an unchanged Transformers model.
 
-Live rows fill the front of a preallocated cache. The last row moves into a finished row's place, and
-waiting prompts are prefilled, as one prefix tree, into the rows that come free. On a CPU, what all
-prompts start with (the instruction and worked examples) is stored once and read once a step.
+Live sequences fill the front of a preallocated cache. The last one moves into a finished one's place, and
+waiting prompts are prefilled, as one prefix tree, into the places that come free. Samples of one prompt
+share a place until they choose different tokens. On a CPU, what all prompts start with (the instruction
+and worked examples) is stored once and read once a step.
 """
 
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -74,12 +75,19 @@ class Cache:
         )
         return output.logits[:, 0]
 
+    def fork(self, row: int) -> None:
+        self.lengths.append(0)
+        self._copy(row, len(self.lengths) - 1)
+
     def remove(self, row: int) -> None:
         """Drop a row by moving the last one into its place."""
-        length = self.lengths.pop()
-        if row < len(self.lengths):
-            self.store[:, :, row, :, :length] = self.store[:, :, len(self.lengths), :, :length]
-            self.lengths[row] = length
+        if row < len(self.lengths) - 1:
+            self._copy(len(self.lengths) - 1, row)
+        self.lengths.pop()
+
+    def _copy(self, source: int, target: int) -> None:
+        self.lengths[target] = length = self.lengths[source]
+        self.store[:, :, target, :, :length] = self.store[:, :, source, :, :length]
 
     def attend(
         self,
@@ -97,7 +105,9 @@ class Cache:
             self._bands[window] = list(self._plan(window))
         # The query heads of one key head stand in for query positions, so keys are never repeated.
         folded = query.reshape(len(query), key.shape[1], -1, query.shape[-1])
-        bands = [(folded[rows], keys[rows, :, seen], values[rows, :, seen], mask) for rows, seen, mask in self._bands[window]]
+        bands = [
+            (folded[rows], keys[rows, :, seen], values[rows, :, seen], mask) for rows, seen, mask in self._bands[window]
+        ]
         if self.shared:
             output = _attend_in_two(folded, bands, self.prefix[layer], scale)
         else:
@@ -129,23 +139,38 @@ def _attend_in_two(query: torch.Tensor, bands: Sequence[tuple], prefix: torch.Te
 
 @torch.no_grad()
 def decode(network: Any, rows: Sequence[Row], decoding: Decoding, tokenizer: Any) -> Iterator[Row]:
+    def advance(places: Sequence[list[Row]], logits: torch.Tensor) -> None:
+        owners = [at for at, twins in enumerate(places) for _ in twins]
+        logits = logits[owners] if len(owners) > len(places) else logits
+        extend([row for twins in places for row in twins], logits, decoding, tokenizer)
+
     waiting = deque(sorted(rows, key=lambda row: (-len(row.prompt), row.prompt)))
     cache = Cache(network, [row.prompt for row in rows], decoding.max_tokens)
-    live: list[Row] = []
+    live: list[list[Row]] = []  # for each row of the cache, the completions that are the same so far
     while waiting or live:
-        free = cache.capacity - len(live)
+        free = cache.capacity - sum(map(len, live))
         if waiting and free >= min(len(waiting), max(1, cache.capacity // 8)):
-            for band in range(0, min(free, len(waiting)), BAND):
-                arrivals = [waiting.popleft() for _ in range(min(BAND, free - band, len(waiting)))]
-                for group in forests([row.prompt for row in arrivals], PREFILL_NODES):
-                    new = [arrivals[index] for index in group]
-                    extend(new, cache.prefill([row.prompt for row in new]), decoding, tokenizer)
-                    live += new
+            arrivals = [waiting.popleft() for _ in range(min(free, len(waiting)))]
+            for group in forests([row.prompt for row in arrivals], PREFILL_NODES):
+                new = _alike([arrivals[index] for index in sorted(group)], lambda row: row.prompt)
+                advance(new, cache.prefill([twins[0].prompt for twins in new]))
+                live += new
         else:
-            extend(live, cache.step([row.tokens[-1] for row in live]), decoding, tokenizer)
+            advance(live, cache.step([twins[0].tokens[-1] for twins in live]))
         for at in reversed(range(len(live))):
-            if live[at].done:
-                yield live[at]
+            yield from (row for row in live[at] if row.done)
+            branches = _alike([row for row in live[at] if not row.done], lambda row: row.tokens[-1])
+            for branch in branches[1:]:
+                cache.fork(at)
+                live.append(branch)
+            live[at] = branches[0] if branches else live[-1]
+            if not branches:
                 cache.remove(at)
-                live[at] = live[-1]
                 live.pop()
+
+
+def _alike(rows: Sequence[Row], trait: Callable[[Row], object]) -> list[list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[trait(row)].append(row)
+    return list(groups.values())

@@ -55,9 +55,7 @@ class Engine(Generator, Protocol):
     longest_query: int
     """The most tokens that a query's context and continuation may hold together."""
 
-    def score(
-        self, queries: Sequence[Query], adapter: Adapter | None = None
-    ) -> Iterator[tuple[int, list[float]]]:
+    def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         """Yield each query's index and the log-probability of each token of its continuation, in any order."""
 
     def close(self) -> None:
@@ -87,9 +85,7 @@ def _new_engine(backend: str, model: Model, settings: ModelSettings, adapter: Ad
 
         return VllmEngine(model, settings, adapter)
     if settings.tensor_parallel > 1:
-        raise UserError(
-            "Only vLLM spreads a model over GPUs. Pass --backend vllm, or leave out --tensor-parallel."
-        )
+        raise UserError("Only vLLM spreads a model over GPUs. Pass --backend vllm, or leave out --tensor-parallel.")
     from rlvr.model.transformers_engine import TransformersEngine
 
     return TransformersEngine(model)

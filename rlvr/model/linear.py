@@ -66,9 +66,7 @@ def fold(module: nn.Module) -> None:
 
 class _FrozenProduct(torch.autograd.Function):
     @staticmethod
-    def forward(
-        context: Any, weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor
-    ) -> torch.Tensor:
+    def forward(context: Any, weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
         context.weight = weight
         return product(inputs, weight, bias)
 

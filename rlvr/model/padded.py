@@ -33,18 +33,14 @@ def _decode_batch(network: Any, rows: Sequence[Row], decoding: Decoding, tokeniz
     network.generate(
         input_ids=torch.tensor(ids, device=network.device),
         attention_mask=torch.tensor(mask, device=network.device),
-        generation_config=GenerationConfig(
-            max_new_tokens=decoding.max_tokens, do_sample=False, use_cache=True
-        ),
+        generation_config=GenerationConfig(max_new_tokens=decoding.max_tokens, do_sample=False, use_cache=True),
         logits_processor=[force_our_choice],
         stopping_criteria=[finished],
     )
     return rows
 
 
-def continuation_logits(
-    network: Any, queries: Sequence[Query], device: Any
-) -> tuple[torch.Tensor, torch.Tensor]:
+def continuation_logits(network: Any, queries: Sequence[Query], device: Any) -> tuple[torch.Tensor, torch.Tensor]:
     """As the prefix tree's function of this name. Padding goes on the right, where no real token sees it."""
     inputs = [query.context + query.continuation[:-1] for query in queries]
     distinct = {sequence: row for row, sequence in enumerate(dict.fromkeys(inputs))}

@@ -19,9 +19,7 @@ from rlvr.model.source import Model
 
 Messages = list[dict[str, str]]
 
-INSTRUCTION = (
-    "Solve the problem. Reply in this format:\n<reasoning>your steps</reasoning>\n<answer>the result</answer>"
-)
+INSTRUCTION = "Solve the problem. Reply in this format:\n<reasoning>your steps</reasoning>\n<answer>the result</answer>"
 CODE_INSTRUCTION = "Complete the Python function. Reply with the whole function in one code block."
 
 CLOSING_TAG = "</answer>"
@@ -178,6 +176,4 @@ def _chat_template(model: Model, thinking: bool) -> str:
 
 
 def _render(tokenizer: Any, template: str, messages: Messages) -> str:
-    return tokenizer.apply_chat_template(
-        messages, chat_template=template, tokenize=False, add_generation_prompt=True
-    )
+    return tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, add_generation_prompt=True)

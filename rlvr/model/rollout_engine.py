@@ -18,9 +18,7 @@ class RolloutEngine:
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
         """TRL takes one set of sampling parameters for a batch, so the requests' own seeds go unused."""
         trainer, generation = self.trainer, self.trainer.vllm_generation
-        if (
-            trainer._last_loaded_step != trainer.state.global_step
-        ):  # TRL does this before rollouts, not validation
+        if trainer._last_loaded_step != trainer.state.global_step:  # TRL does this before rollouts, not validation
             generation.sync_weights()
             trainer._last_loaded_step = trainer.state.global_step
         generation.generation_kwargs = sampling_fields(decoding)

@@ -62,9 +62,7 @@ class Model:
         defaults = self.folder / "generation_config.json"
         declared = read_json(defaults) if defaults.exists() else self.config.get_text_config().to_dict()
         ids = declared.get("eos_token_id")
-        return tuple(
-            sorted({self.tokenizer.eos_token_id, *(ids if isinstance(ids, list) else [ids])} - {None})
-        )
+        return tuple(sorted({self.tokenizer.eos_token_id, *(ids if isinstance(ids, list) else [ids])} - {None}))
 
     @cached_property
     def weights(self) -> str:
@@ -113,9 +111,7 @@ def open_model(settings: ModelSettings) -> Model:
             folder = _cached(name, settings.revision) or _fetch(name, settings.revision, _SMALL_FILES, [])
         revision = folder.name
     else:
-        raise UserError(
-            f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B."
-        )
+        raise UserError(f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B.")
     if (folder / "adapter_config.json").exists():
         raise UserError(f"{name} is an adapter. Pass it as --adapter, and its base model as --model.")
     if not (folder / "config.json").exists():
@@ -144,15 +140,11 @@ def _fetch(name: str, revision: str | None, patterns: list[str], but: list[str])
     from huggingface_hub import errors, snapshot_download
 
     try:
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=[*but, "*/*"])
-        )
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=[*but, "*/*"]))
     except errors.GatedRepoError:
         fix = "It is gated: accept its licence on the hub, then run `hf auth login`."
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
-        fix = (
-            "The hub has no such model or revision. Check the spelling; a private one needs `hf auth login`."
-        )
+        fix = "The hub has no such model or revision. Check the spelling; a private one needs `hf auth login`."
     except (errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, httpx.HTTPError):
         fix = (
             "The hub is unreachable or refused it, and it is not in the cache. "

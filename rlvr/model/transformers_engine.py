@@ -37,9 +37,7 @@ def load_network(model: Model, *, fast: bool = True) -> Any:
     if fast and attention.serves(network.config):
         network.set_attn_implementation(attention.NAME)
     elif fast:
-        note(
-            f"The fast path cannot serve this {network.config.model_type} model; taking the slower, plain path."
-        )
+        note(f"The fast path cannot serve this {network.config.model_type} model; taking the slower, plain path.")
     return network.requires_grad_(False)
 
 
@@ -77,9 +75,7 @@ class Server:
         for group in tree.forests(inputs, SCORE_NODES):
             batch = [queries[index] for index in group]
             scores = log_probabilities(self.network, batch, self.network.config, self.network.device)[0]
-            for index, part in zip(
-                group, scores.split([len(query.continuation) for query in batch]), strict=True
-            ):
+            for index, part in zip(group, scores.split([len(query.continuation) for query in batch]), strict=True):
                 yield index, part.tolist()
 
 
@@ -91,14 +87,10 @@ class TransformersEngine:
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
         for adapter in dict.fromkeys(request.adapter for request in requests):
-            rows = [
-                Row(index, request) for index, request in enumerate(requests) if request.adapter == adapter
-            ]
+            rows = [Row(index, request) for index, request in enumerate(requests) if request.adapter == adapter]
             yield from self._server(adapter).decode(rows, decoding)
 
-    def score(
-        self, queries: Sequence[Query], adapter: Adapter | None = None
-    ) -> Iterator[tuple[int, list[float]]]:
+    def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         if queries:
             yield from self._server(adapter).score(queries)
 

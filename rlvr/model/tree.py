@@ -78,23 +78,15 @@ class Tree:
                 scale=scale,
                 enable_gqa=True,
             ).transpose(1, 2)
-            for queries, (seen, visible, distance) in zip(
-                query.split(BLOCK, dim=2), self._blocks, strict=True
-            )
+            for queries, (seen, visible, distance) in zip(query.split(BLOCK, dim=2), self._blocks, strict=True)
         ]
         return torch.cat(parts, dim=1)
 
 
-def continuation_logits(
-    network: Any, queries: Sequence[Query], device: Any
-) -> tuple[torch.Tensor, torch.Tensor]:
+def continuation_logits(network: Any, queries: Sequence[Query], device: Any) -> tuple[torch.Tensor, torch.Tensor]:
     """Logits at the distinct places that predict a continuation token, and each token's row among them."""
     tree = Tree([query.context + query.continuation[:-1] for query in queries], device)
-    nodes = [
-        node
-        for query, path in zip(queries, tree.paths, strict=True)
-        for node in path[len(query.context) - 1 :]
-    ]
+    nodes = [node for query, path in zip(queries, tree.paths, strict=True) for node in path[len(query.context) - 1 :]]
     distinct, rows = torch.tensor(nodes, device=device).unique(return_inverse=True)
     return tree.logits(network, distinct.tolist()), rows
 

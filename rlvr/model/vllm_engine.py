@@ -74,9 +74,7 @@ class VllmEngine:
         for index, output in self._run(jobs):
             yield index, tuple(output.outputs[0].token_ids)
 
-    def score(
-        self, queries: Sequence[Query], adapter: Adapter | None = None
-    ) -> Iterator[tuple[int, list[float]]]:
+    def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         """One-token continuations of a context share one pass, and unlike scored prompts use the prefix cache."""
         options: dict[Tokens, list[int]] = defaultdict(list)
         groups = []
@@ -136,9 +134,7 @@ class VllmEngine:
             for index, ((prompt, fields, _), lora) in enumerate(zip(jobs, loras, strict=True)):
                 name = str(next(self._names))
                 params = SamplingParams(**fields, output_kind=RequestOutputKind.FINAL_ONLY)
-                engine.add_request(
-                    name, {"type": "token", "prompt_token_ids": list(prompt)}, params, lora_request=lora
-                )
+                engine.add_request(name, {"type": "token", "prompt_token_ids": list(prompt)}, params, lora_request=lora)
                 waiting[name] = index
             while waiting:
                 for output in engine.step():

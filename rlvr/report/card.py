@@ -28,7 +28,7 @@ def model_card(record: Json, results: Sequence[Json], logit_error: float) -> str
         "## Prompt",
         "",
         "The tokenizer's chat template is the one used in training. `prompt.json` holds the messages that went "
-        "before each question (`preamble`) and the strings that ended a reply (`stops`). Scores are for greedy decoding.",
+        "before each question (`preamble`) and the strings that ended a reply (`stops`). Decoding was greedy.",
         "",
         "## Measured results",
         "",
@@ -39,12 +39,18 @@ def model_card(record: Json, results: Sequence[Json], logit_error: float) -> str
 
 def show_export(result: Json) -> None:
     say(f"model: {result['output']} ({result['dtype']})")
-    say(f"Its logits are within {result['logit_error']:.2g} of base plus adapter on average; the adapter moves them by {result['adapter_effect']:.2g}.")
+    say(
+        f"Its logits are within {result['logit_error']:.2g} of base plus adapter on average; "
+        f"the adapter moves them by {result['adapter_effect']:.2g}."
+    )
 
 
 def _measured(result: Json) -> list[str]:
     if result["kind"] == "audit":
-        return [f"- Audit: {result['summary']}", *(f"  - {check['doubt']}: {check['status']}" for check in result["checks"])]
+        return [
+            f"- Audit: {result['summary']}",
+            *(f"  - {check['doubt']}: {check['status']}" for check in result["checks"]),
+        ]
     data = _public(result.get("data", ""))
     if result["kind"] == "eval":
         scores = " to ".join(percent(result[arm]["pass_at_1"]) for arm in ("base", "tuned"))
@@ -53,7 +59,9 @@ def _measured(result: Json) -> list[str]:
     if result["kind"] == "perplexity":
         return [f"- Perplexity on {data}: {result['base']['perplexity']:.2f} to {result['tuned']['perplexity']:.2f}."]
     if result["kind"] == "choice":
-        return [f"- Accuracy on {data}: {percent(result['base']['accuracy'])} to {percent(result['tuned']['accuracy'])}."]
+        return [
+            f"- Accuracy on {data}: {percent(result['base']['accuracy'])} to {percent(result['tuned']['accuracy'])}."
+        ]
     return []
 
 

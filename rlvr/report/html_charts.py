@@ -47,16 +47,12 @@ def pass_at_k_chart(result: Json) -> Lines:
         for arm in ("base", "tuned")
         if arm in result
     ]
-    caption = (
-        f"{result['n']:,} problems, {result['draws']} draws each at temperature {result['temperature']:g}."
-    )
+    caption = f"{result['n']:,} problems, {result['draws']} draws each at temperature {result['temperature']:g}."
     if data := result["options"].get("data"):
         caption = f"{data}: {caption}"
     if len(series) > 1:
         caption += " Curves that meet suggest sharpening, not new ability."
-    return Lines(
-        "pass@k", caption, "k", doubling_axis([k for k, _ in series[0].points]), _rates(series), series
-    )
+    return Lines("pass@k", caption, "k", doubling_axis([k for k, _ in series[0].points]), _rates(series), series)
 
 
 def comparison_chart(comparison: Json) -> Bars:

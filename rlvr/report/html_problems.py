@@ -27,9 +27,7 @@ def problems(run: Findings, others: Sequence[Findings]) -> list[Json]:
     tables = [(other.name, {row["id"]: row for row in other.rows}) for other in others]
     found = []
     for row in run.rows:
-        rivals = [
-            (f"tuned: {name}", table[row["id"]]["tuned"]) for name, table in tables if row["id"] in table
-        ]
+        rivals = [(f"tuned: {name}", table[row["id"]]["tuned"]) for name, table in tables if row["id"] in table]
         arms = [("base", row["base"])]
         if "tuned" in row:
             arms.append((f"tuned: {run.name}" if others else "tuned", row["tuned"]))

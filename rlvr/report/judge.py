@@ -14,10 +14,7 @@ def show_judge(result: Json) -> None:
         say(f"win rate of {second} over {first}: {percent(result['win_rate'])} (a tie counts half)", "bold")
         say(f"95% interval: {_span(result['win_rate_ci'])}, {p_value(result['p_value'])} (exact sign test)")
     size = f"{n} pairs" if n == result["file_size"] else f"the first {n} of {result['file_size']} pairs"
-    say(
-        f"won {result['wins']}, lost {result['losses']}, tied {result['ties']}, "
-        f"undecided {unread['pairs']}, on {size}"
-    )
+    say(f"won {result['wins']}, lost {result['losses']}, tied {result['ties']}, undecided {unread['pairs']}, on {size}")
     say(f"ties: {result['position']['flips']} flipped with the order, {result['identical']} were identical")
     say(f"unreadable verdicts: {unread['verdicts']} of {unread['asked']}")
     if result["win_rate"] is not None and result["p_value"] >= 0.05:
@@ -27,9 +24,7 @@ def show_judge(result: Json) -> None:
         table(["", "rate", "95% interval", "pairs"], habits)
     if (human := result.get("human")) and human["n"]:
         say()
-        value = (
-            "undefined, since the labels never vary" if human["kappa"] is None else f"{human['kappa']:z.2f}"
-        )
+        value = "undefined, since the labels never vary" if human["kappa"] is None else f"{human['kappa']:z.2f}"
         say(f"Cohen's kappa with the human labels: {value}")
     for caution in cautions(result):
         say()

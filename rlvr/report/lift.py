@@ -14,10 +14,7 @@ PARTS = {
 def show_training(result: Json) -> None:
     say(f"adapter: {result['adapter']} (step {result['adapter_step']} of {result['steps']})")
     if scores := result["validation"]:
-        say(
-            "validation pass@1: "
-            + ", ".join(f"{percent(score)} at step {step}" for step, score in scores.items())
-        )
+        say("validation pass@1: " + ", ".join(f"{percent(score)} at step {step}" for step, score in scores.items()))
 
 
 def show_evaluation(result: Json) -> None:
@@ -37,14 +34,10 @@ def show_evaluation(result: Json) -> None:
     else:
         say(f"on {size}")
     say()
-    table(
-        ["", *arms], ([label, *(percent(result[arm][key]) for arm in arms)] for key, label in RATES.items())
-    )
+    table(["", *arms], ([label, *(percent(result[arm][key]) for arm in arms)] for key, label in RATES.items()))
     if "tuned" in result:
         say()
-        table(
-            ["the lift, where", ""], ([label, points(result["split"][part])] for part, label in PARTS.items())
-        )
+        table(["the lift, where", ""], ([label, points(result["split"][part])] for part, label in PARTS.items()))
     for caution in cautions(result):
         say()
         say(caution, "yellow")
@@ -57,7 +50,7 @@ def show_evaluation(result: Json) -> None:
 def verdict(result: Json) -> str:
     low, high = result["lift_ci"]
     if result["p_value"] >= 0.05 or low <= 0 <= high:
-        return f"This may be noise: a test set like this shows changes of about {result['detectable'] * 100:.1f} pts and up."
+        return f"This may be noise: this test set can only detect about {result['detectable'] * 100:.1f} pts or more."
     return f"The {'lift' if result['lift'] > 0 else 'fall'} is too large to be chance on this test set."
 
 
@@ -73,20 +66,19 @@ def cautions(result: Json) -> list[str]:
         )
         found.append(f"{result['flagged']} test problem(s) overlap the train split. {without}")
     if result.get("identical") == 1:
-        found.append(
-            "Every tuned completion equals the base's. The adapter is active, but too weak to change a token."
-        )
+        found.append("Every tuned completion equals the base's. The adapter is active, but too weak to change a token.")
     if max(arm["cut_off"] for arm in arms) > 0.1:
         found.append(
             f"Many completions were cut off at {result['decoding']['max_tokens']} tokens. Try a larger --max-tokens."
         )
     if errors := sum(arm["verifier_errors"] for arm in arms):
-        found.append(
-            f"The verifier failed on {errors} completion(s), which count as wrong. Their rows give the error."
-        )
+        found.append(f"The verifier failed on {errors} completion(s), which count as wrong. Their rows give the error.")
     return found
 
 
 def show_doctor(result: Json) -> None:
     for check in result["checks"]:
-        say(f"{'ok' if check['ok'] else 'FIX':4}{check['name']}: {check['detail']}", "" if check["ok"] else "red")
+        say(
+            f"{'ok' if check['ok'] else 'FIX':4}{check['name']}: {check['detail']}",
+            "" if check["ok"] else "red",
+        )

@@ -24,23 +24,39 @@ def show_choice(result: Json) -> None:
     for arm in arms:
         say(f"{arm:5} accuracy: {percent(result[arm]['accuracy'])}")
     if "lift" in result:
-        say(f"change: {points(result['lift'])} (95% interval {interval(result['lift_ci'])}, {p_value(result['p_value'])})", "bold")
+        say(
+            f"change: {points(result['lift'])} "
+            f"(95% interval {interval(result['lift_ci'])}, {p_value(result['p_value'])})",
+            "bold",
+        )
     say(f"{result['n']} questions, {result['shots']}-shot\n")
     table(
         ["subject", "n", *arms],
         (
-            [name or "all", str(part["n"]), *(percent(result[arm]["by_subject"][name]["accuracy"]) for arm in arms)]
+            [
+                name or "all",
+                str(part["n"]),
+                *(percent(result[arm]["by_subject"][name]["accuracy"]) for arm in arms),
+            ]
             for name, part in result["base"]["by_subject"].items()
         ),
     )
     say()
-    spread = [[letter, *(percent(result[arm]["spread"][letter]) for arm in arms)] for letter in result["base"]["spread"]]
-    table(["predicted", *arms], [*spread, ["probability on the letters", *(percent(result[arm]["option_mass"]) for arm in arms)]])
+    spread = [
+        [letter, *(percent(result[arm]["spread"][letter]) for arm in arms)] for letter in result["base"]["spread"]
+    ]
+    table(
+        ["predicted", *arms],
+        [*spread, ["probability on the letters", *(percent(result[arm]["option_mass"]) for arm in arms)]],
+    )
     say()
     for arm in arms:
         if letter := result[arm]["dominant"]:
             share = percent(result[arm]["spread"][letter])
-            say(f"warning: {letter} dominates: the {arm} model picks it {share} of the time, so its accuracy says little.", "yellow")
+            say(
+                f"warning: {letter} dominates: the {arm} model picks it {share} of the time, so accuracy says little.",
+                "yellow",
+            )
     say(f"samples: {result['samples']}")
 
 
@@ -61,7 +77,13 @@ def show_passk(result: Json) -> None:
         for k in result["base"]["pass_at_k"]
     ]
     if result["base"]["majority"] is not None:
-        rows.append(["majority", *(percent(result[arm]["majority"]) for arm in arms), *change(result.get("majority_lift"))])
+        rows.append(
+            [
+                "majority",
+                *(percent(result[arm]["majority"]) for arm in arms),
+                *change(result.get("majority_lift")),
+            ]
+        )
     rows.append(["cut off", *(percent(result[arm]["cut_off"]) for arm in arms)])
     table(["", *arms, *["lift (95% interval)"] * paired, "textbook"], rows)
     say("\nThe headline is the unbiased estimator. The textbook 1 - (1 - c/n)^k runs low.")
@@ -73,7 +95,10 @@ def show_passk(result: Json) -> None:
 def show_contamination(result: Json) -> None:
     hits = result["flagged"]
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(hit["kind"] for hit in hits).items())
-    say(f"{len(hits)} of {result['n']} test items overlap {result['corpus']}" + (kinds and f": {kinds}"), "bold")
+    say(
+        f"{len(hits)} of {result['n']} test items overlap {result['corpus']}" + (kinds and f": {kinds}"),
+        "bold",
+    )
     for hit in hits[:SHOWN_HITS]:
         say()
         header = [f"test item {hit['index']}: {hit['kind']}, {hit['share']:.0%}", hit["where"]]
@@ -90,7 +115,10 @@ def show_contamination(result: Json) -> None:
 def show_audit(result: Json) -> None:
     styles = {"holds": "green", "fails": "red", "inconclusive": "yellow", "not run": "dim"}
     for check in result["checks"]:
-        say(f"{check['status']:13}{check['doubt']}" + (check["figure"] and f": {check['figure']}"), styles[check["status"]])
+        say(
+            f"{check['status']:13}{check['doubt']}" + (check["figure"] and f": {check['figure']}"),
+            styles[check["status"]],
+        )
         say(f"{'':13}{check['sentence']}")
     say()
     say(result["summary"], "bold")

@@ -45,9 +45,7 @@ def remarks(attempt: Json) -> list[str]:
 
 def _show_problem(row: Json) -> None:
     label = row["outcome"].replace("_", " "), f"bold {COLOURS.get(row['outcome'], '')}"
-    stdout.print(
-        Text.assemble((f"#{row['index'] + 1} ", "bold"), label, (f"  {printable(row['id'])}", "dim"))
-    )
+    stdout.print(Text.assemble((f"#{row['index'] + 1} ", "bold"), label, (f"  {printable(row['id'])}", "dim")))
     stdout.print(Text(printable(row["question"]), overflow="fold"))
     stdout.print(Text.assemble(("gold: ", "dim"), brief(row["gold"])))
     arms = [arm for arm in ("base", "tuned") if arm in row]

@@ -95,9 +95,7 @@ def find_code(text: str, task: Task, cut_off: bool) -> tuple[Span, bool] | None:
         if _RETURNS.search(text, *continuation):
             return continuation, False
 
-    start = max(
-        (text.rfind(tag) + len(tag) for tag in ("</think>", "</reasoning>") if tag in text), default=0
-    )
+    start = max((text.rfind(tag) + len(tag) for tag in ("</think>", "</reasoning>") if tag in text), default=0)
     if text[start:].lstrip().startswith("<think>"):
         return None
     if (opening := text.rfind("<answer>", start)) >= 0:

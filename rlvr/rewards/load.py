@@ -23,6 +23,4 @@ def load_verifier(name: str, *, sandboxed: bool = True) -> Verifier:
         return code_verifier(sandboxed=sandboxed)
     if ":" in name or name.endswith(".py"):
         return user_verifier(name)
-    raise UserError(
-        f"There is no verifier {name!r}. Set --verifier to number, text, math, code or file.py:function."
-    )
+    raise UserError(f"There is no verifier {name!r}. Set --verifier to number, text, math, code or file.py:function.")

@@ -14,14 +14,10 @@ _DIGIT = re.compile(r"[\d¼-¾⅐-⅞]")
 _LIST_MARKER = re.compile(r"^ ?\d{1,2}[.)] (?=[a-zA-Z].*\d.*\n)|(?<=\n) ?(?:\d{1,2}[.)]|-) (?=[a-zA-Z])")
 _SENTENCE_BREAK = re.compile(r"(?<=[\w)][.!?]) (?=[A-Z])| ?\n\s*")
 _BARE = re.compile(r"[-$ ]*\d[\d.,/]*[%$]?(?: [a-zA-Z]+){0,2}[.!]?")
-_CHANGE = re.compile(
-    r"\b(?:round|[a-z]{2}creas|r[io]s[ei]|gr[eo]w|f[ae]ll|drop|went|goes|chang)[a-z ]*\Z", re.I
-)
+_CHANGE = re.compile(r"\b(?:round|[a-z]{2}creas|r[io]s[ei]|gr[eo]w|f[ae]ll|drop|went|goes|chang)[a-z ]*\Z", re.I)
 _REMARK = re.compile(r"\([^()]*\)")
 _REASON = re.compile(r"\b(?:since|because|which|as there|given that|i\.e\.)|(?:,| -|—) ?not\b", re.I)
-_DOUBT = re.compile(
-    r"\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|(?:could|might) (?:also )?be)\b", re.I
-)
+_DOUBT = re.compile(r"\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|(?:could|might) (?:also )?be)\b", re.I)
 _UNIT = r"[%°$]?(?: ?(?!(?:in|on|at|for|of|by|is|are|so)\b)[a-z]+\b\.?){0,2}?"
 _ALTERNATIVES = re.compile(
     rf"{_UNIT}[ ,;(]*\b(?:or|(?:or |but )?(?:maybe|perhaps|possibly|alternatively))\b[a-z ,']{{0,24}}"
@@ -135,9 +131,7 @@ def _without_remarks(text: str) -> str:
 def _assigns_several(sides: list[str]) -> bool:
     """Whether the sides are those of "x = 3, x = 4"."""
     name = sides[0]
-    return len(name) == 1 and any(
-        re.search(rf"(?:,|and) {re.escape(name)} ?\Z", side) for side in sides[1:-1]
-    )
+    return len(name) == 1 and any(re.search(rf"(?:,|and) {re.escape(name)} ?\Z", side) for side in sides[1:-1])
 
 
 def _before(pattern: re.Pattern[str], text: str, numeral: Numeral) -> bool:

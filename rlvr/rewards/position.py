@@ -180,11 +180,7 @@ def _after_statement(text: str, cut_off: bool, plausible: Plausible) -> Span | N
         # A bare "Answer:" often opens the working, where "the answer is" closes it.
         label = not statement["verb"] and text[max(0, limit - 6) : limit].lower() != "final "
         working = "=" in phrase or len(phrase.split(maxsplit=4)) > 4 or _HEADING.match(text, start)
-        if (
-            not (label and working and followed)
-            and not _severed(text, (start, end), cut_off)
-            and plausible(phrase)
-        ):
+        if not (label and working and followed) and not _severed(text, (start, end), cut_off) and plausible(phrase):
             return _with_alternative(text, start, end)
     return None
 

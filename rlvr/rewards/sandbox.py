@@ -118,9 +118,7 @@ def open_sandbox(*, isolated: bool = True) -> Sandbox:
     return sandbox
 
 
-def _watch(
-    process: subprocess.Popen[bytes], scratch: str | None, limits: Limits
-) -> tuple[bytes, bytes, bool]:
+def _watch(process: subprocess.Popen[bytes], scratch: str | None, limits: Limits) -> tuple[bytes, bytes, bool]:
     """Read the report and the output until they close or a limit is passed; say too if none was."""
     assert process.stdout and process.stderr
     report, output = bytearray(), bytearray()

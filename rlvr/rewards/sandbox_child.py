@@ -69,9 +69,7 @@ def forbid_new_processes() -> None:
     prctl = ctypes.CDLL(None, use_errno=True).prctl
     prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
     no_new_privileges, set_seccomp, filter_mode = 38, 22, 2
-    if prctl(no_new_privileges, 1, 0, 0, 0) or prctl(
-        set_seccomp, filter_mode, ctypes.addressof(header), 0, 0
-    ):
+    if prctl(no_new_privileges, 1, 0, 0, 0) or prctl(set_seccomp, filter_mode, ctypes.addressof(header), 0, 0):
         sys.exit(f"the kernel refused a seccomp filter: {os.strerror(ctypes.get_errno())}")
 
 

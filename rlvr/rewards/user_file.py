@@ -91,9 +91,7 @@ def _execute(path: Path, source: bytes, source_digest: str) -> ModuleType:
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         cause = describe(error, str(path))
-        raise UserError(
-            f"{path} failed to load: {cause}. Fix the file so that Python can import it."
-        ) from error
+        raise UserError(f"{path} failed to load: {cause}. Fix the file so that Python can import it.") from error
     finally:
         # Siblings stay importable, but last, so that they cannot shadow a library imported later.
         sys.path.remove(folder)

@@ -87,7 +87,7 @@ def publish(run: Run, checkpoint: Checkpoint, model_name: str, revision: str | N
     fresh, stale = run.path / ".lora.new", run.path / ".lora.old"
     for leftover in (fresh, stale):
         shutil.rmtree(leftover, ignore_errors=True)
-    config = read_json(checkpoint.path / CONFIG) | {
+    config: Json = read_json(checkpoint.path / CONFIG) | {
         "base_model_name_or_path": model_name,
         "revision": revision,
     }

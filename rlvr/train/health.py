@@ -59,9 +59,7 @@ def diagnose(history: Sequence[Json], max_tokens: int) -> Iterator[Trouble]:
             f"Rewards have not varied within any group for several steps, so nothing is being learned. {fix}",
             patient and _mean(window, "signal") == 0 and not solved,
         )
-    if patient and all(
-        row["grad_norm"] is None for row in window
-    ):  # fp16 skips a few steps as a matter of course
+    if patient and all(row["grad_norm"] is None for row in window):  # fp16 skips a few steps as a matter of course
         yield Trouble("gradient", "The gradient is NaN step after step. Lower --lr, or change --dtype.", True)
     if patient and _mean(window, "signal") > 0 and all(row["grad_norm"] == 0 for row in window):
         yield Trouble("frozen", "Rewards vary but the gradient is zero. Try another --backend.", True)
@@ -82,9 +80,7 @@ def _collapse(steps: Sequence[Json]) -> Iterator[Trouble]:
             lasting,
         )
     elif now < 0.5 and _mean(steps[-EARLY:], "distinct") < _mean(steps[:EARLY], "distinct") / 8:
-        yield Trouble(
-            "collapse", f"The policy has collapsed: it gives nearly the same reply to everything. {fix}"
-        )
+        yield Trouble("collapse", f"The policy has collapsed: it gives nearly the same reply to everything. {fix}")
 
 
 def _mean(rows: Sequence[Json], name: str) -> float:

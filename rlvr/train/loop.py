@@ -18,9 +18,7 @@ def fit(plan: Plan, policy: Policy, run: Run, validate: Validate, start: Checkpo
     """Train to the last step, and return None; or stop early with a checkpoint, and return the signal that asked."""
     trainer = build_trainer(plan, policy, run.checkpoints, Schedule(**start.schedule) if start else None)
     monitor = Monitor(run, trainer.rollout_func, validate, start.history if start else [])
-    trainer.callback_handler.callbacks.insert(
-        1, monitor
-    )  # ahead of TensorBoard and W&B, so they get our figures
+    trainer.callback_handler.callbacks.insert(1, monitor)  # ahead of TensorBoard and W&B, so they get our figures
     with monitor.catching_signals():
         trainer.train(resume_from_checkpoint=str(start.path) if start else None)
     return monitor.signal

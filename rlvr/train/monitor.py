@@ -44,9 +44,7 @@ class Monitor(TrainerCallback):
                 note("Stopping after this step, with a checkpoint. Ctrl-C again stops at once.")
             self.signal = number
 
-        numbers = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         previous = {number: signal.signal(number, remember) for number in numbers}
         try:
             yield
@@ -113,9 +111,7 @@ class Monitor(TrainerCallback):
     def _check_health(self) -> None:
         for trouble in diagnose(self.history, self.plan.max_tokens):
             if trouble.fatal and self.settings.on_trouble == "stop":
-                raise UserError(
-                    f"Training stopped. {trouble.message} To go on regardless, pass --on-trouble warn."
-                )
+                raise UserError(f"Training stopped. {trouble.message} To go on regardless, pass --on-trouble warn.")
             if (trouble.kind, trouble.fatal) not in self._warned:
                 self._warned.add((trouble.kind, trouble.fatal))
                 warn(trouble.message)

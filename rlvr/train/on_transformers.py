@@ -29,9 +29,7 @@ def load_policy(plan: Plan) -> Policy:
         "gradient_checkpointing": network.device.type == "cuda",
     }
     micro_batch = plan.micro_batch(tokens / plan.max_tokens)
-    return Policy(
-        network, plan.task.prompter.tokenizer, micro_batch, arguments, lambda _: engine, (PacksRows,)
-    )
+    return Policy(network, plan.task.prompter.tokenizer, micro_batch, arguments, lambda _: engine, (PacksRows,))
 
 
 def with_adapter(network: Any, plan: Plan) -> Any:

@@ -80,9 +80,7 @@ def check_patched() -> None:
 def check_loaded(network: Any, tokenizer: Any, plan: Plan) -> None:
     """Unsloth meets each of these with a printed line at most, and goes on."""
     if not hasattr(network, "vllm_engine"):
-        raise UserError(
-            f"Unsloth switched vLLM off for {plan.model.name}. Pass --backend vllm or transformers."
-        )
+        raise UserError(f"Unsloth switched vLLM off for {plan.model.name}. Pass --backend vllm or transformers.")
     served = network.vllm_engine.llm_engine.model_config.max_model_len
     if served < plan.length:
         raise UserError(

@@ -47,7 +47,9 @@ def make_plan(settings: Settings, task: Task, rewards: Sequence[Reward]) -> Plan
             f"Pass a multiple of {ranks} as --prompts-per-step."
         )
     if settings.temperature == 0:
-        raise UserError("GRPO learns from differences between samples, and greedy ones are all alike. Pass a --temperature above 0.")
+        raise UserError(
+            "GRPO learns from differences between samples, and greedy ones are all alike. Pass a --temperature above 0."
+        )
     if settings.keep == "best" and not (settings.validate_every and task.splits.validation):
         raise UserError(
             "--keep best chooses on validation, and this run has none. Set --validate-every and "
@@ -56,13 +58,9 @@ def make_plan(settings: Settings, task: Task, rewards: Sequence[Reward]) -> Plan
     examples = sum(turn["role"] == "assistant" for turn in task.prompter.prompt.preamble)
     problems = task.splits.train[examples:][: settings.limit]  # the prompt gives its examples' answers away
     if not problems:
-        raise UserError(
-            f"{settings.data} leaves no problems to train on. Pass --data that has a train split."
-        )
+        raise UserError(f"{settings.data} leaves no problems to train on. Pass --data that has a train split.")
     max_tokens = settings.train_max_tokens or settings.max_tokens
-    prompts = task.prompter.ids(
-        [problem.question for problem in (*problems, *task.splits.validation)], max_tokens
-    )
+    prompts = task.prompter.ids([problem.question for problem in (*problems, *task.splits.validation)], max_tokens)
     task.prompter.ids([problem.question for problem in task.splits.test], settings.max_tokens)
     return Plan(
         settings,

@@ -63,9 +63,7 @@ def check_same(old: Json, new: Json, reached: int, where: str) -> None:
         if content != _contents(old)[name]:
             was, now = (old["model"][name], content) if name == "dtype" else (before[name], after[name])
             changes.append(
-                f"{flag(name)} was {was}, now {now}"
-                if was != now
-                else f"the contents of {flag(name)} changed"
+                f"{flag(name)} was {was}, now {now}" if was != now else f"the contents of {flag(name)} changed"
             )
     if changes:
         raise UserError(

@@ -62,9 +62,7 @@ class Rollouts:
     def _summarise(self, attempts: Sequence[Attempt]) -> None:
         size = self.plan.settings.generations
         groups = [attempts[start : start + size] for start in range(0, len(attempts), size)]
-        self.schedule.observe(
-            self._drawn, [fmean(attempt.verdict.correct for attempt in group) for group in groups]
-        )
+        self.schedule.observe(self._drawn, [fmean(attempt.verdict.correct for attempt in group) for group in groups])
         self.summary = {
             "correct": fmean(attempt.verdict.correct for attempt in attempts),
             "format": fmean(format_reward(attempt.completion.text) for attempt in attempts),
@@ -84,9 +82,7 @@ def reward_functions(plan: Plan) -> tuple[list[Callable[..., list[float]]], list
         return [_for_trl("coin", lambda rollout: random.Random(f"coin/{rollout.seed}").random() < 0.5)], [1.0]
     if settings.control == "format":
         return [formatted], [1.0]
-    extras = [
-        _for_trl(f"extra_{number}", _extra(reward.score)) for number, reward in enumerate(plan.rewards, 1)
-    ]
+    extras = [_for_trl(f"extra_{number}", _extra(reward.score)) for number, reward in enumerate(plan.rewards, 1)]
     return [correct, formatted, *extras], [1.0, settings.format_weight, *[1.0] * len(extras)]
 
 

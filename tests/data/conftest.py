@@ -28,6 +28,4 @@ def write(tmp_path):
 
 @pytest.fixture
 def sums():
-    return lambda start, stop: [
-        {"question": f"What is {n} + 1?", "answer": n + 1} for n in range(start, stop)
-    ]
+    return lambda start, stop: [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(start, stop)]

@@ -32,9 +32,7 @@ def test_an_answer_column_outranks_the_box_in_a_solution(problem):
 
 def test_a_lone_solution_gives_its_last_box(problem):
     solution = r"Not \boxed{1} but $\boxed{\left\{\frac{1}{2}\right.}$."
-    assert problem({"problem": "q", "solution": solution}) == Problem(
-        "q", r"\left\{\frac{1}{2}\right.", solution
-    )
+    assert problem({"problem": "q", "solution": solution}) == Problem("q", r"\left\{\frac{1}{2}\right.", solution)
 
 
 def test_steps_without_a_final_answer_are_refused(problem):

@@ -149,9 +149,7 @@ def test_a_fault_is_named_with_its_file(write, name):
         pairs(write(name, content))
 
 
-@pytest.mark.parametrize(
-    ("name", "form"), [("a.csv", "question,answer\n{},1"), ("a.jsonl", '{{"q":"{}","a":1}}')]
-)
+@pytest.mark.parametrize(("name", "form"), [("a.csv", "question,answer\n{},1"), ("a.jsonl", '{{"q":"{}","a":1}}')])
 def test_a_field_may_reach_the_limit_but_not_pass_it(write, name, form):
     assert len(list(read_records(write(name, form.format("x" * limits.FIELD_CHARACTERS))))) == 1
     with pytest.raises(UserError, match="field longer than the limit"):

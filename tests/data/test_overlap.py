@@ -53,13 +53,9 @@ def test_pieces_far_apart_do_not_add_up():
 
 
 def test_a_shared_instruction_is_not_overlap():
-    stock = (
-        "Solve the following problem step by step, show all of your work, and put the final answer in a box. "
-    )
+    stock = "Solve the following problem step by step, show all of your work, and put the final answer in a box. "
     questions = [f"{stock}Count the {thing} here." for thing in "abcdefgh"]
-    hits = find_overlap(
-        questions, [Document("a", stock + "Name a bird."), Document("b", questions[3].lower())]
-    )
+    hits = find_overlap(questions, [Document("a", stock + "Name a bird."), Document("b", questions[3].lower())])
     assert [(hit.index, hit.kind) for hit in hits] == [(3, "copy")]
 
 

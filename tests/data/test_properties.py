@@ -27,9 +27,7 @@ fragments = st.sampled_from(
 @given(tables, st.sampled_from(",;\t"), st.sampled_from(["\n", "\r\n"]), st.sampled_from([0, 1]), encodings)
 def test_any_table_survives_csv(write, rows, separator, line_end, quoting, encoding):
     text = io.StringIO()
-    writer = csv.DictWriter(
-        text, ["question", "answer"], delimiter=separator, lineterminator=line_end, quoting=quoting
-    )
+    writer = csv.DictWriter(text, ["question", "answer"], delimiter=separator, lineterminator=line_end, quoting=quoting)
     writer.writeheader()
     writer.writerows(rows)
     records = read_records(write("a.csv", text.getvalue(), encoding), ["question", "answer"])

@@ -94,9 +94,7 @@ def test_a_subset_is_chosen_by_name(write, sums):
         load_test(str(folder))
 
 
-@pytest.mark.parametrize(
-    "source", ["gsm8", "mine.csv", "sets/mine.jsonl", "here/mine", "./a/b", "~nobody-/x", ""]
-)
+@pytest.mark.parametrize("source", ["gsm8", "mine.csv", "sets/mine.jsonl", "here/mine", "./a/b", "~nobody-/x", ""])
 def test_a_mistyped_path_never_reaches_the_hub(source, tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path)

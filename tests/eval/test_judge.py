@@ -78,9 +78,7 @@ def test_base_and_tuned_answer_the_bare_prompts(rlvr, tmp_path, random_model, ra
     result = rlvr(*words, "--json").json
     assert (result["n"], result["sides"], result["same_family"]) == (2, ["base", "tuned"], True)
     row = read_rows(Path(result["samples"]))[1]
-    tokenizer, network = (
-        kind.from_pretrained(random_model) for kind in (AutoTokenizer, AutoModelForCausalLM)
-    )
+    tokenizer, network = (kind.from_pretrained(random_model) for kind in (AutoTokenizer, AutoModelForCausalLM))
     prompt = tokenizer("<|user|>Why?<|end|><|assistant|>", return_tensors="pt")
 
     def greedy(model):

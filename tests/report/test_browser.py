@@ -94,9 +94,7 @@ def test_the_policy_stops_a_script_that_is_not_ours(visit, tmp_path):
     save_run(tmp_path / "grpo-reasoner", rows("f"))
     page = visit()
     with page.expect_console_message():
-        page.evaluate(
-            "document.body.append(Object.assign(document.createElement('script'), {text: 'hit=1'}))"
-        )
+        page.evaluate("document.body.append(Object.assign(document.createElement('script'), {text: 'hit=1'}))")
     assert page.evaluate("window.hit") is None and "Content Security Policy" in visit.errors.pop()
 
 
@@ -118,9 +116,7 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(visit, tmp_path):
         base, tuned = (page.locator(".arm").nth(index).bounding_box() for index in (0, 1))
         assert (base["y"] == tuned["y"]) == beside
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert (
-        page.locator("#training polyline").first.get_attribute("points") == "25.0,75.00 75.0,50.00 100.0,0.00"
-    )
+    assert page.locator("#training polyline").first.get_attribute("points") == "25.0,75.00 75.0,50.00 100.0,0.00"
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light

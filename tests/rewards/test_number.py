@@ -65,10 +65,7 @@ def test_the_verdict_says_where_the_answer_stood(completion, tagged, marked):
 @pytest.mark.parametrize(
     ("gold", "value"),
     [(" $1,250.50 ", "1250.5"), ("007", "7"), ("2/6", "1/3"), ("5 m", "5"), ("48 + 24\n#### 72", "72")]
-    + [
-        (gold, None)
-        for gold in ["", "Paris", "2x", "(3, 4)", "3\\sqrt{2}", "B12", "x + 1", "2024-01-05", "3 + 4i"]
-    ],
+    + [(gold, None) for gold in ["", "Paris", "2x", "(3, 4)", "3\\sqrt{2}", "B12", "x + 1", "2024-01-05", "3 + 4i"]],
 )
 def test_a_gold_must_be_one_number(gold, value):
     assert canonical(gold) == value
@@ -98,9 +95,7 @@ def test_equal_values_have_one_spelling(value, factor, position):
 
 
 @seeded
-@given(
-    st.integers(-(10**18), 10**18), st.sampled_from(["{}", "{:,}", "${:,}.00"]), st.sampled_from(POSITIONS)
-)
+@given(st.integers(-(10**18), 10**18), st.sampled_from(["{}", "{:,}", "${:,}.00"]), st.sampled_from(POSITIONS))
 def test_neighbouring_integers_are_told_apart(value, style, position):
     completion = position.format(style.format(value))
     assert [is_correct(completion, str(value + step)) for step in (-1, 0, 1)] == [False, True, False]

@@ -40,18 +40,14 @@ def running_code():
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
-            ours = process.ppid() in (1, os.getpid()) and "forbid_new_processes" in " ".join(
-                process.cmdline()
-            )
+            ours = process.ppid() in (1, os.getpid()) and "forbid_new_processes" in " ".join(process.cmdline())
             if ours and psutil.wait_procs([process], timeout=2)[1]:
                 found.append(process)
     return found
 
 
 def test_sources_share_a_namespace_and_the_standard_library(sandbox):
-    assert sandbox.run(
-        ["import decimal, hashlib, zlib\nx = hashlib.md5(b'').hexdigest()", "assert x[0] == 'd'"]
-    )
+    assert sandbox.run(["import decimal, hashlib, zlib\nx = hashlib.md5(b'').hexdigest()", "assert x[0] == 'd'"])
     assert not sandbox.run(["x = 1", "assert x == 2"])
 
 

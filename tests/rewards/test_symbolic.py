@@ -83,9 +83,7 @@ def test_math500_solutions_pass_their_own_gold_and_not_the_next(check):
     rows = json.loads(MATH500.read_text(encoding="utf-8"))
     assert sum(check(row["solution"], row["answer"], False).correct for row in rows) == 500
     shifted = zip(rows, rows[1:] + rows[:1], strict=True)
-    passed = [
-        (a["answer"], b["answer"]) for a, b in shifted if check(a["solution"], b["answer"], False).correct
-    ]
+    passed = [(a["answer"], b["answer"]) for a, b in shifted if check(a["solution"], b["answer"], False).correct]
     assert passed == [("5", "x=5"), ("7", "7"), ("3", "3")]
 
 

@@ -119,9 +119,7 @@ def test_a_reward_gets_the_gold_only_if_it_asks(write, source, score):
     assert load_reward(write(source)).score("abc", "a") == score
 
 
-@pytest.mark.parametrize(
-    "result", ["None", "'1'", "[1.0]", "float('nan')", "float('inf')", "10**400", "1 / 0"]
-)
+@pytest.mark.parametrize("result", ["None", "'1'", "[1.0]", "float('nan')", "float('inf')", "10**400", "1 / 0"])
 def test_a_bad_reward_stops_the_run(write, result):
     reward = load_reward(write(f"def brevity(text): return {result}", "brevity"))
     with pytest.raises(UserError, match=r"mine\.py:brevity"):

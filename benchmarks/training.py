@@ -1,0 +1,71 @@
+"""The first training steps of a preset, on the same problems and settings. The amount is steps."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+from benchmarks.work import Timing, Work
+from rlvr import hardware
+from rlvr.commands.train import prepare
+from rlvr.task import CodeConsent
+from rlvr.train.plan import Plan
+
+
+def ours(work: Work) -> Timing:
+    from importlib import import_module
+
+    backend = hardware.training_backend("auto")
+    plan = _plan(work, backend)
+    from rlvr.train.loop import build_trainer
+
+    with TemporaryDirectory() as scratch:
+        return _time(build_trainer(plan, import_module(f"rlvr.train.on_{backend}").load_policy(plan), Path(scratch)))
+
+
+def trl(work: Work) -> Timing:
+    """On a GPU, TRL with its colocated vLLM. On a CPU, with `generate` and plain log-probabilities."""
+    from dataclasses import replace
+
+    from datasets import Dataset
+    from trl import GRPOConfig, GRPOTrainer
+
+    from benchmarks.plain_trainer import PlainTrainer
+    from rlvr.model.transformers_engine import load_network
+    from rlvr.rewards import format_reward
+    from rlvr.train import on_transformers, on_vllm
+    from rlvr.train.arguments import trl_arguments
+    from rlvr.train.schedule import Schedule
+
+    plan, gpu = _plan(work, "transformers"), bool(hardware.gpus())
+    settings, prompter = plan.settings, plan.task.prompter
+    policy = (on_vllm if gpu else on_transformers).load_policy(plan)
+    if not gpu:
+        policy = replace(policy, network=on_transformers.with_adapter(load_network(plan.model, fast=False), plan))
+    schedule = Schedule(len(plan.problems), settings.prompts_per_step, settings.seed, dynamic=False)
+    problems = [plan.problems[index] for _ in range(work.steps) for index in schedule.draw()]
+    rows = [{"prompt": prompter.prompt.messages(problem.question), "gold": problem.answer} for problem in problems]
+
+    def reward(completion_ids: list[list[int]], gold: list[str], **_: Any) -> list[float]:
+        texts = [prompter.read(ids).text for ids in completion_ids]
+        right = [
+            plan.task.verifier.check(text, answer, False).correct for text, answer in zip(texts, gold, strict=True)
+        ]
+        return [each + settings.format_weight * format_reward(text) for each, text in zip(right, texts, strict=True)]
+
+    stops = {"generation_kwargs": {"stop": list(prompter.prompt.stops)}} if gpu else {}
+    with TemporaryDirectory() as scratch:
+        config = GRPOConfig(**trl_arguments(plan, policy, [1.0], Path(scratch)), shuffle_dataset=False, **stops)
+        kind = GRPOTrainer if gpu else PlainTrainer
+        return _time(kind(policy.network, reward, config, Dataset.from_list(rows), processing_class=policy.tokenizer))
+
+
+def _plan(work: Work, backend: str) -> Plan:
+    data = {"data": work.gsm8k} if work.settings().data == "gsm8k" else {}
+    return prepare(work.settings(steps=work.steps, **data), CodeConsent(), backend)
+
+
+def _time(trainer: Any) -> Timing:
+    started = perf_counter()
+    trainer.train()
+    return Timing(trainer.state.global_step, perf_counter() - started)

@@ -1,0 +1,49 @@
+"""What every contender is given, and what it reports."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rlvr.commands.train import resolve
+from rlvr.config import Preset, Settings, Strict, default_preset
+
+Part = Literal["decode", "scale", "train", "verify", "choice"]
+
+
+class Work(Strict):
+    only: tuple[Part, ...] = ()
+    """Run just this part. May be repeated."""
+    preset: Preset | None = None
+    """Gives the model, and the settings of the training step. The default follows the GPU's memory."""
+    model: str | None = None
+    """Replaces the preset's model."""
+    gsm8k: str = "gsm8k"
+    """GSM8K's hub name or folder."""
+    mmlu: str = "mmlu"
+    """MMLU's hub name or folder."""
+    subject: str = "marketing"
+    """The MMLU subject to score."""
+    problems: int = 128
+    """Problems to decode, and questions to score."""
+    max_tokens: int = 200
+    """The most tokens in a decoded completion."""
+    steps: int = 2
+    """Training steps to time."""
+    vllm_python: str | None = None
+    """Without a GPU: a Python that has vLLM's CPU build, such as .venv-vllm/bin/python."""
+
+    def settings(self, **changes: object) -> Settings:
+        return resolve(self.preset or default_preset(), ({"model": self.model} if self.model else {}) | changes)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Loading the model is never timed."""
+
+    amount: float
+    seconds: float
+    flop: float = 0
+    """The least arithmetic that the work needs, where that is known."""
+
+    @property
+    def rate(self) -> float:
+        return self.amount / self.seconds
