@@ -9,6 +9,7 @@ ANSWER_COLUMN: str | None = None
 
 def build_dataset(split: str = "train") -> Any:
     """For scripts: the default run's problems, as a `datasets.Dataset` with `prompt` and `answer`."""
+    from eval import experiment
     from rlvr.scripting import script_model
 
-    return script_model().dataset(split)
+    return script_model(experiment()).dataset(split)

@@ -8,9 +8,14 @@ from rlvr.cli import script
 from rlvr.experiment import settings_of
 
 
+def experiment() -> dict:
+    """The settings that the three files choose."""
+    return settings_of(model, data, rewards)
+
+
 def pass_at_1(use_lora: bool, n: int = 200) -> float:
     """For scripts: the share of the default run's first `n` test problems that one arm solves."""
-    return scripting.pass_at_1(use_lora, n, settings_of(model, data, rewards))
+    return scripting.pass_at_1(use_lora, n, experiment())
 
 
 if __name__ == "__main__":

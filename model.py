@@ -11,7 +11,8 @@ def __getattr__(name: str) -> Any:
     """`from model import model, tokenizer` gives the default run's, loaded on first use."""
     if name not in ("model", "tokenizer"):
         raise AttributeError(name)
+    from eval import experiment
     from rlvr.scripting import script_model
 
-    loaded = script_model()
+    loaded = script_model(experiment())
     return loaded if name == "model" else loaded.tokenizer

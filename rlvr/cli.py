@@ -108,6 +108,7 @@ def _app(name: str, summary: str) -> App:
         help_format="plaintext",
         default_parameter=style,
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
 
 

@@ -135,15 +135,15 @@ PRESETS: dict[str, Json] = {
         "data": "demo",
         "shots": 1,
         "max_tokens": 48,
-        "steps": 32,
+        "steps": 30,
         "prompts_per_step": 8,
         "temperature": 0.8,
-        "lr": 2e-4,
+        "lr": 3e-4,
         "warmup_steps": 0,
         "rank": 16,
         "validation_size": 100,
-        "validate_every": 8,
-        "save_every": 8,
+        "validate_every": 10,
+        "save_every": 5,
     },
 }
 
@@ -207,7 +207,7 @@ def explain(error: ValidationError, known: list[str], where: str = "") -> str:
     fault = error.errors()[0]
     name = str(fault["loc"][0])
     if fault["type"] != "extra_forbidden":
-        return f"{flag(name)} cannot be {fault['input']!r}{where}. {fault['msg']}."
+        return f"{flag(name)} cannot be {fault['input']}{where}. {fault['msg']}."
     close = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean `{close[0]}`?" if close else "The command's --help lists the settings."
     return f"Unknown setting `{name}`{where}. {hint}"

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from rlvr.config import TaskSettings, build, only
 from rlvr.console import track
 from rlvr.data import load_splits
 from rlvr.errors import UserError
-from rlvr.files import Json
+from rlvr.files import Json, digest
 from rlvr.model import Adapter, Request, open_adapter, open_engine
 from rlvr.rewards import canonical
 from rlvr.run import DEFAULT, Run
@@ -55,13 +54,13 @@ class Result:
 
 
 class ScriptModel:
-    """The default run's model; before there is a run, that of the default preset."""
+    """The default run's model; before there is a run, the one that `python train.py` would train."""
 
-    def __init__(self) -> None:
+    def __init__(self, experiment: Json) -> None:
         if Run(DEFAULT).exists:
             self._subject = Subject(evaluate.Options())
         else:
-            settings = resolve(*choose(evaluate.Options()))
+            settings = resolve(*choose(evaluate.Options(), experiment))
             self._subject = Subject(build(evaluate.Options, only(TaskSettings, settings.given)))
             self._subject.splits = load_splits(
                 settings.data, layout(settings), validation_size=settings.validation_size
@@ -134,9 +133,13 @@ class ScriptModel:
         )
 
 
-@cache
-def script_model() -> ScriptModel:
-    return ScriptModel()
+_loaded: dict[str, ScriptModel] = {}
+
+
+def script_model(experiment: Json) -> ScriptModel:
+    if (key := digest(experiment)) not in _loaded:
+        _loaded[key] = ScriptModel(experiment)
+    return _loaded[key]
 
 
 def pass_at_1(use_lora: bool, n: int | None, experiment: Json) -> float:

@@ -3,6 +3,7 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 CONSTRAINTS=constraints.txt # relative to ROOT, because uv splits this argument at spaces
+unset PYTHONDONTWRITEBYTECODE # uv leaves compiling to the first import; uncached, every start takes twice as long
 
 say() { echo "$*" >&2; }
 

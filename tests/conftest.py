@@ -12,6 +12,7 @@ import pytest
 from tests import tiny
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ["OMP_NUM_THREADS"] = "1"  # quicker for tiny models, and every process then sums in the same order
 ROOT = Path(__file__).parent.parent
 
 
@@ -28,7 +29,7 @@ class Outcome:
 
     def fails_with(self, *words):
         """One message that holds these words, exit status 2, and no result."""
-        assert (self.code, self.out, self.err.count("error: ")) == (2, "", 1), self.err
+        assert (self.code, self.out, ("\n" + self.err).count("\nerror: ")) == (2, "", 1), self.err
         assert "Traceback" not in self.err
         assert all(word in self.err.partition("error: ")[2] for word in words), self.err
 
@@ -99,6 +100,19 @@ def recipe(guesser, colours):
         *("--model", guesser, "--data", colours, "--instruction", "", "--shots", "0"),
         *("--max-tokens", "12", "--lr", "5e-3", "--rank", "8", "--temperature", "1"),
     ]
+
+
+@pytest.fixture
+def plan_for(guesser, colours):
+    """Builds the plan of a short run of the guesser."""
+    from rlvr.commands.train import prepare, resolve
+    from rlvr.task import CodeConsent
+
+    def build(**changes):
+        chosen = {"model": str(guesser), "data": str(colours), "instruction": "", "shots": 0, "max_tokens": 12}
+        return prepare(resolve("demo", chosen | {"steps": 1, "rank": 8} | changes), CodeConsent(), "transformers")
+
+    return build
 
 
 @pytest.fixture(scope="session")

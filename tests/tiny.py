@@ -114,16 +114,14 @@ def save_colours(folder):
     return folder
 
 
-def teach(network, tokenizer, reply, steps=60, lr=3e-3):
+def teach(network, tokenizer, reply, steps=60, lr=3e-3, ask=lambda row, rng: f"<|user|>{row['question']}"):
     """Fit the network to `reply(row, rng)` as the answer to each colour problem."""
     import torch
 
     rng, rows = random.Random(0), colour_problems()
     optimiser = torch.optim.AdamW([weight for weight in network.parameters() if weight.requires_grad], lr=lr)
     for _ in range(steps):
-        texts = [
-            f"<|user|>{row['question']}<|end|><|assistant|>{reply(row, rng)}<|end|>" for row in rng.sample(rows, 32)
-        ]
+        texts = [f"{ask(row, rng)}<|end|><|assistant|>{reply(row, rng)}<|end|>" for row in rng.sample(rows, 32)]
         batch = tokenizer(texts, return_tensors="pt", padding=True)
         network(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
         optimiser.step()
@@ -134,10 +132,10 @@ def tagged(answer):
     return f"<reasoning>ok</reasoning><answer>{answer}</answer>"
 
 
-def save_guesser(folder, reply=lambda row, rng: tagged(rng.choice("11223"))):
+def save_guesser(folder, reply=lambda row, rng: tagged(rng.choice("11223")), **lesson):
     tokenizer = make_tokenizer()
     network = make_network(tokenizer, initializer_range=0.05)
-    teach(network, tokenizer, reply)
+    teach(network, tokenizer, reply, **lesson)
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

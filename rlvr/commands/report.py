@@ -11,8 +11,8 @@ from pydantic import field_validator
 from rlvr.commands.options import RunOptions
 from rlvr.errors import UserError
 from rlvr.eval.stats import Lift
-from rlvr.files import Json, digest, file_digest, read_json, replacing
-from rlvr.model.adapter import CONFIG, WEIGHTS
+from rlvr.files import Json, replacing
+from rlvr.model.adapter import CONFIG, WEIGHTS, adapter_digest
 from rlvr.report.html import render
 from rlvr.report.html_findings import Findings
 from rlvr.run import DEFAULT, Run
@@ -73,7 +73,7 @@ def _gather(run: Run, name: str, named: bool) -> Findings:
     lead = evaluation or next((saved for saved in results if saved.weights), None)
     if not run.exists:
         name = lead.result["model"]["name"] if lead else str(WITHOUT_RUN)
-    held = _adapter_digest(run)
+    held = adapter_digest(run.lora) if all((run.lora / file).is_file() for file in (CONFIG, WEIGHTS)) else None
     return Findings(
         name=name,
         record=run.read() if run.exists else {},
@@ -84,13 +84,6 @@ def _gather(run: Run, name: str, named: bool) -> Findings:
         stale=[saved for saved in results if saved.stale_beside(lead)],
         other_adapter=bool(lead and held and lead.result.get("adapter") != held),
     )
-
-
-def _adapter_digest(run: Run) -> str | None:
-    """The digest that `open_adapter` gives, without the checks for which it needs the model and torch."""
-    if not all((run.lora / name).is_file() for name in (CONFIG, WEIGHTS)):
-        return None
-    return digest([read_json(run.lora / CONFIG), file_digest(run.lora / WEIGHTS)])
 
 
 def _compare(runs: Sequence[Findings]) -> Json:

@@ -1,6 +1,6 @@
 """`rlvr train`: check everything that can be checked, then train or resume, and write the run folder."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -33,15 +33,14 @@ def train(options: Options, experiment: Json | None = None) -> Json:
     backend = hardware.training_backend(settings.backend)
     note(f"Preset {preset}: {settings.model} on {settings.data}. Back end: {backend}, on {hardware.describe()}.")
     run = options.folder
-    with ExitStack() as stack:
-        if hardware.rank() == 0:
-            stack.enter_context(run.lock())
-        old = _previous(run, options.overwrite)
-        if old and settings.model == old["settings"]["model"] and not settings.revision:
-            settings = settings.model_copy(update={"revision": old["model"]["revision"]})
-        plan = prepare(settings, options, backend)
-        consent = only(CodeConsent, options.given)
-        record = describe(plan, backend, command_line("train", {"preset": preset} | chosen | consent))
+    old = _previous(run, options.overwrite)
+    if old and settings.model == old["settings"]["model"] and not settings.revision:
+        settings = settings.model_copy(update={"revision": old["model"]["revision"]})
+    plan = prepare(settings, options, backend)
+    consent = only(CodeConsent, options.given)
+    record = describe(plan, backend, command_line("train", {"preset": preset} | chosen | consent))
+    with run.lock() if hardware.rank() == 0 else nullcontext():
+        old = _previous(run, options.overwrite)  # another trainer may have written since
         start = _resume_point(run, old, record) if old else None
         if old and old["finished"] and old["finished"]["steps"] == settings.steps and run.lora.exists():
             note(f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on.")

@@ -42,13 +42,16 @@ def open_adapter(path: Path, model: Model) -> Adapter:
     _check_tensors(path, lora, model, config)
     special = [option for option in _NOT_IN_VLLM if config.get(option)]
     special += ["bias"] if config.get("bias", "none") != "none" else []
-    contents = digest([config, file_digest(path / WEIGHTS)])
     only_adds = len(lora) == len(tensors) and config.get("init_lora_weights", True) in (
         True,
         False,
         "gaussian",
     )
-    return Adapter(path, contents, config["r"], tuple(special), only_adds)
+    return Adapter(path, adapter_digest(path), config["r"], tuple(special), only_adds)
+
+
+def adapter_digest(path: Path) -> str:
+    return digest([read_json(path / CONFIG), file_digest(path / WEIGHTS)])
 
 
 def _check_name(path: Path, made_for: str, model: Model) -> None:

@@ -86,7 +86,6 @@ class Monitor(TrainerCallback):
         if "reward" not in logs:  # the summary that closes training
             return
         row = self.history[-1]
-        row["signal"] = 1 - logs["frac_reward_zero_std"]
         row |= {name: _finite(logs.get(name)) for name in ("reward", "loss", "grad_norm", "entropy")}
         logs |= {f"rlvr/{name}": row[name] for name in ("correct", "cut_off", "validation") if name in row}
         self._write()

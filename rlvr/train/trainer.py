@@ -3,6 +3,7 @@
 This is a mixin because Unsloth's trainer is a rewritten copy of TRL's and no subclass of it.
 """
 
+import math
 from collections import deque
 from typing import Any
 
@@ -42,14 +43,14 @@ class SkipsSilentRows:
         size, turns = self.args.per_device_train_batch_size, self.args.gradient_accumulation_steps
         # Equal rewards can leave every advantage at the same rounding error, which dividing by the spread inflates.
         groups = batch["advantages"].view(-1, self.args.num_generations)
-        advantages = (groups * (groups != groups[:, :1]).any(1, keepdim=True)).flatten()
+        varied = (groups != groups[:, :1]).any(1, keepdim=True)
+        self.rollout_func.summary["signal"] = self.accelerator.gather(varied).float().mean().item()
+        advantages = (groups * varied).flatten()
         needed = (advantages != 0) | (self.args.beta != 0)
-        # The loss gathers metrics and the last turn averages gradients, so all ranks take the same, final, turns.
-        # One is always taken, since Adam steps on a zero gradient but not on a missing one.
-        busy = max(1, -(-int(self.accelerator.gather(needed.sum()[None]).max()) // size))
-        rows = needed.nonzero().flatten()
-        if len(rows) < busy:
-            rows = needed.int().argsort(descending=True, stable=True)[:busy]
+        # The loss gathers a value a row and the last turn averages gradients, so all ranks take equally many rows
+        # in the same, final, turns. One is always taken, since Adam steps on a zero gradient but not a missing one.
+        count = max(1, int(self.accelerator.gather(needed.sum()[None]).max()))
+        rows, busy = needed.int().argsort(descending=True, stable=True)[:count], math.ceil(count / size)
         parts = []
         for part in rows.tensor_split(busy):
             turn = {

@@ -1,0 +1,78 @@
+"""The audit can say no: each false gain is built for real, and the right check catches it."""
+
+from pathlib import Path
+
+import pytest
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from rlvr.audit import checks
+from rlvr.eval.stats import Lift
+from rlvr.files import read_rows
+from tests import tiny
+
+
+def statuses(outcome):
+    return {check["name"]: check["status"] for check in outcome.json["checks"]}
+
+
+def test_a_real_gain_holds_and_missing_data_is_not_run(rlvr, run):
+    first = rlvr("audit", "--text", "absent.txt", "--json")
+    found = statuses(first)
+    assert [found[name] for name in ("noise", "format", "baseline", "leakage")] == ["holds"] * 4
+    assert [found[name] for name in ("transfer", "perplexity", "choice", "random_reward")] == ["not run"] * 4
+    assert first.err.index("it takes about") < first.err.index("Checking")
+    again = rlvr("audit", "--text", "absent.txt")
+    assert "Loading" not in again.err
+    assert "The lift is not noise" in again.out
+
+
+def test_a_gain_from_finishing_the_format_is_caught(rlvr, colours):
+    """The base never gets round to an answer. The adapter teaches only the tags, around a constant guess."""
+    base = tiny.save_guesser(Path("rambler"), lambda row, rng: "<reasoning>" + "hm " * 10)
+    config = LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=32, target_modules="all-linear")
+    network = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
+    tiny.teach(network, tiny.make_tokenizer(), lambda row, rng: tiny.tagged(1), lr=1e-2)
+    network.save_pretrained("terse")
+    flags = ["--model", base, "--adapter", "terse", "--data", colours, "--instruction", "", "--max-tokens", 12]
+    found = statuses(rlvr("audit", *flags, "--samples", 2, "--json"))
+    assert (found["noise"], found["format"], found["leakage"]) == ("holds", "fails", "holds")
+
+
+def test_a_leaked_test_set_is_caught(rlvr, run, colours):
+    leaked = tiny.write_rows(Path("leaked.jsonl"), read_rows(colours / "train.jsonl")[:60])
+    found = statuses(rlvr("audit", "--data", leaked, "--samples", 2, "--json"))
+    assert (found["noise"], found["format"], found["leakage"]) == ("holds", "holds", "fails")
+
+
+@pytest.mark.parametrize("strength", [0, 1e-4])
+def test_a_no_op_adapter_is_caught(strength, rlvr, run, guesser):
+    tiny.save_adapter(run / "lora", guesser, strength=strength)
+    outcome = rlvr("audit", "--samples", 2, "--json")
+    assert statuses(outcome)["noise"] == "fails"
+    assert outcome.json["summary"].startswith("No lift")
+    assert rlvr("report").code == 0
+
+
+def test_controls_and_other_data_are_all_measured(rlvr, run, colours):
+    rows = read_rows(colours / "test.jsonl")
+    tiny.write_rows(Path("other.jsonl"), [row | {"answer": "9"} for row in rows])
+    tiny.write_rows(Path("quiz.jsonl"), [{"question": "Which?", "choices": ["a", "b"], "answer": 0}] * 4)
+    Path("text.txt").write_text("Plain text that the model never saw.\n" * 40)
+    flags = ["--controls", "--other", "other.jsonl", "--text", "text.txt", "--choices", "quiz.jsonl", "--samples", 2]
+    found = statuses(rlvr("audit", *flags, "--json"))
+    assert "not run" not in found.values()
+    assert (found["transfer"], found["random_reward"], found["format_reward"]) == ("fails", "holds", "holds")
+    assert rlvr("report").code == 0
+    assert "random rewards" in (run / "report.html").read_text()
+
+
+def test_a_gain_that_many_tries_give_the_base_too_is_only_sharpening(rlvr, run):
+    assert statuses(rlvr("audit", "--samples", 48, "--limit", 20, "--json"))["sharpening"] == "fails"
+
+
+def test_a_prompt_or_a_control_that_matches_the_lift_explains_it():
+    headline, nothing = Lift(400, 100, 10), Lift(400, 20, 18)
+    assert checks.weak_baseline(headline, nothing, "4-shot", 0.5).status == "fails"
+    assert checks.control(headline, headline, nothing, "random rewards").status == "fails"
+    assert checks.control(Lift(400, 20, 6), nothing, Lift(400, 30, 22), "random rewards").status == "inconclusive"

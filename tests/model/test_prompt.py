@@ -1,0 +1,81 @@
+import pytest
+
+from rlvr.config import TaskSettings
+from rlvr.data import Problem
+from rlvr.errors import UserError
+from rlvr.model import Prompter, design_prompt, open_model
+from tests import tiny
+
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}" + tiny.CHAT
+DROPS_SYSTEM = tiny.CHAT.replace("in messages", "in messages if m.role != 'system'")
+THINKS = tiny.CHAT + "{% if add_generation_prompt and enable_thinking is not false %}<think>{% endif %}"
+
+
+@pytest.fixture
+def prompter(tmp_path):
+    def build(tokenizer=None, examples=(), **settings):
+        folder = tiny.save_model(tmp_path, tiny.make_tokenizer(**tokenizer or {}))
+        chosen = TaskSettings(model=str(folder), instruction="Rule.", **settings)
+        model = open_model(chosen)
+        return Prompter(model, design_prompt(model, chosen, examples))
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "count"),
+    [
+        ({}, 1),
+        ({"template": "{{ bos_token }}" + tiny.CHAT}, 1),
+        ({"template": None}, 1),
+        ({"template": None, "adds_bos": False}, 0),
+    ],
+)
+def test_a_prompt_has_one_bos_if_the_model_wants_one(tokenizer, count, prompter):
+    (ids,) = prompter(tokenizer).ids(["Why?"], 5)
+    assert (ids.count(1), ids[:count]) == (count, (1,) * count)
+
+
+def test_worked_examples_are_earlier_turns(prompter):
+    assert prompter(examples=[Problem("1 + 1?", "2", "Add.")]).text("Why?") == (
+        "<s><|system|>Rule.<|end|><|user|>1 + 1?<|end|><|assistant|><reasoning>Add.</reasoning>\n<answer>2</answer>"
+        "<|end|><|user|>Why?<|end|><|assistant|>"
+    )
+
+
+@pytest.mark.parametrize("template", [NO_SYSTEM, DROPS_SYSTEM])
+def test_the_instruction_moves_to_the_user_turn_where_there_is_no_system_role(template, prompter):
+    assert prompter({"template": template}).text("Why?") == "<s><|user|>Rule.\n\nWhy?<|end|><|assistant|>"
+
+
+def test_a_pretrained_model_gets_a_plain_prompt_although_it_has_a_template(prompter):
+    assert prompter({"eos": "</s>"}).text("Why?") == "<s>Rule.\n\nQuestion: Why?\nResponse:\n"
+    assert prompter({"eos": "</s>"}, prompt_style="chat").prompt.style == "chat"
+
+
+def test_thinking_is_off_unless_asked_for_and_an_open_thought_reaches_the_verifier(prompter):
+    assert not prompter({"template": THINKS}).text("Why?").endswith("<think>")
+    thinker = prompter({"template": THINKS}, thinking=True)
+    assert thinker.read(thinker.encode("maybe 7")).text == "<think>maybe 7"
+
+
+@pytest.mark.parametrize(
+    ("reply", "text", "finish"),
+    [
+        ("<answer>7</answer> more", "<answer>7</answer>", "stop"),
+        ("x = 7\nQuestion: next", "x = 7", "stop"),
+        ("x = 7<|end|>", "x = 7", "stop"),
+        ("x = 7", "x = 7", "length"),
+    ],
+)
+def test_a_plain_reply_ends_at_its_answer_or_the_next_question(reply, text, finish, prompter):
+    plain = prompter(prompt_style="plain")
+    completion = plain.read(plain.encode(reply))
+    assert (completion.text, completion.finish) == (text, finish)
+
+
+def test_a_style_that_the_template_cannot_give_is_refused(prompter):
+    with pytest.raises(UserError, match="--prompt-style plain"):
+        prompter({"template": None}, prompt_style="chat")
+    with pytest.raises(UserError, match="no thinking switch"):
+        prompter(thinking=True)

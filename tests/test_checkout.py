@@ -1,0 +1,90 @@
+"""The five top-level files, their scripting interface, and the worked example."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rlvr.files import read_rows
+from tests import tiny
+from tests.conftest import ROOT
+
+SCRIPT = """
+import json
+from model import model, tokenizer
+from data import build_dataset
+from rewards import extract_answer, is_correct
+from eval import pass_at_1
+
+test = build_dataset("test")
+texts = [tokenizer.apply_chat_template(row["prompt"], tokenize=False, add_generation_prompt=True) for row in test]
+lora = model.load_lora("grpo-reasoner/lora")
+assert model.load_lora("grpo-reasoner/lora") is lora
+outputs = model.fast_generate(texts, sampling_params=dict(temperature=0, max_tokens=12), lora_request=lora)
+replies = [output.outputs[0].text for output in outputs]
+print(json.dumps({
+    "texts": texts,
+    "replies": replies,
+    "equal": [extract_answer(reply) == row["answer"] for reply, row in zip(replies, test)],
+    "correct": [is_correct(reply, row["answer"]) for reply, row in zip(replies, test)],
+    "scores": [pass_at_1(False), pass_at_1(True, n=200)],
+}))
+"""
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    for name in ("model", "data", "rewards", "train", "eval"):
+        shutil.copy(ROOT / f"{name}.py", tmp_path)
+
+
+def test_a_tutorial_script_sees_what_evaluation_sees(checkout, rlvr, python, run):
+    script, result = python("-c", SCRIPT).json, rlvr("eval", "--json").json
+    rows = read_rows(Path(result["samples"]))
+    assert script["texts"] == [row["prompt"] for row in rows]
+    assert script["replies"] == [row["tuned"]["completion"] for row in rows]
+    assert script["equal"] == script["correct"] == [row["tuned"]["correct"] for row in rows]
+    assert script["scores"] == [result[arm]["pass_at_1"] for arm in ("base", "tuned")]
+    assert python("eval.py", "--json").json == result
+
+
+def test_edits_to_the_files_change_training_and_evaluation(checkout, python, guesser, colours, tmp_path):
+    edits = {
+        "model.py": f"MODEL = {str(guesser)!r}\nINSTRUCTION = ''\nSHOTS = 0",
+        "data.py": f"DATA = {str(colours)!r}",
+        "rewards.py": "def is_correct(completion, gold, cut_off=False):\n    return gold in completion",
+    }
+    for name, edit in edits.items():
+        (tmp_path / name).write_text((ROOT / name).read_text() + edit + "\n")
+    assert python("-c", "from data import build_dataset; print(len(build_dataset('test')))").json == 60
+    assert python("train.py", "--steps", 2, "--max-tokens", 12).code == 0
+    record = json.loads((tmp_path / "grpo-reasoner/run.json").read_text())
+    assert (record["model"]["name"], record["verifier"]["name"][-21:]) == (str(guesser), "rewards.py:is_correct")
+    (tmp_path / "rewards.py").write_text((ROOT / "rewards.py").read_text() + "def is_correct(c, g):\n    return True\n")
+    changed = python("eval.py", "--json")
+    assert (changed.json["base"]["pass_at_1"], "has changed" in changed.err) == (1, True)
+
+
+def test_help_and_saved_results_need_no_torch(rlvr, python, run):
+    rlvr("eval")
+    commands = [["--help"], ["train", "--help"], ["samples"], ["report"], ["contamination"]]
+    code = f"import sys; from rlvr.cli import main; [*map(main, {commands})]; sys.exit('torch' in sys.modules)"
+    assert python("-c", code).code == 0
+
+
+def test_the_worked_example_trains_on_its_own_task(rlvr, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    guesser = tiny.save_guesser(
+        Path("model"),
+        lambda row, rng: rng.choice(["Monday", "Friday"]),
+        ask=lambda row, rng: (
+            f"<|user|>Today is Sunday. What day {rng.choice(['was it 2 days ago', 'will it be in 1 day'])}?"
+        ),
+    )
+    small = ["--model", guesser, "--steps", 3, "--instruction", "", "--shots", 0]
+    result = rlvr("run", "--config", "examples/weekdays/settings.toml", *small, "--json").json
+    assert result["verifier"].endswith("verifier.py:is_correct")
+    rows = read_rows(Path(result["samples"]))
+    assert all(row["tuned"]["correct"] == (row["tuned"]["answer"] == row["gold"]) for row in rows)
+    assert {row["base"]["answer"] for row in rows} & {"Monday", "Friday"}
