@@ -3,6 +3,7 @@
 # One process for each visible GPU. For several machines, see docs/gpu.md.
 compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
+num_processes: gpu
 num_machines: 1
 machine_rank: 0
 rdzv_backend: static

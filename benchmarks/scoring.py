@@ -80,4 +80,4 @@ def _questions(work: Work, shots: int) -> tuple[list[Question], list[Question]]:
     test, dev = (
         [q for q in load_questions(work.mmlu, split) if q.subject == work.subject] for split in ("test", "dev")
     )
-    return test[: work.problems], dev[:shots]
+    return test[: work.questions], dev[:shots]

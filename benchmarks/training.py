@@ -11,6 +11,9 @@ from rlvr.commands.train import prepare
 from rlvr.task import CodeConsent
 from rlvr.train.plan import Plan
 
+UNTIMED = 1 if hardware.gpus() else 0
+"""On a GPU the first step mostly compiles kernels."""
+
 
 def ours(work: Work) -> Timing:
     from importlib import import_module
@@ -43,7 +46,7 @@ def trl(work: Work) -> Timing:
     if not gpu:
         policy = replace(policy, network=on_transformers.with_adapter(load_network(plan.model, fast=False), plan))
     schedule = Schedule(len(plan.problems), settings.prompts_per_step, settings.seed, dynamic=False)
-    problems = [plan.problems[index] for _ in range(work.steps) for index in schedule.draw()]
+    problems = [plan.problems[index] for _ in range(settings.steps) for index in schedule.draw()]
     rows = [{"prompt": prompter.prompt.messages(problem.question), "gold": problem.answer} for problem in problems]
 
     def reward(completion_ids: list[list[int]], gold: list[str], **_: Any) -> list[float]:
@@ -62,10 +65,20 @@ def trl(work: Work) -> Timing:
 
 def _plan(work: Work, backend: str) -> Plan:
     data = {"data": work.gsm8k} if work.settings().data == "gsm8k" else {}
-    return prepare(work.settings(steps=work.steps, **data), CodeConsent(), backend)
+    return prepare(work.settings(steps=work.steps + UNTIMED, **data), CodeConsent(), backend)
 
 
 def _time(trainer: Any) -> Timing:
-    started = perf_counter()
+    from transformers import TrainerCallback
+
+    times = []
+
+    class Clock(TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            times.append(perf_counter())
+
+        on_step_end = on_train_begin
+
+    trainer.add_callback(Clock())
     trainer.train()
-    return Timing(trainer.state.global_step, perf_counter() - started)
+    return Timing(len(times) - 1 - UNTIMED, times[-1] - times[UNTIMED])

@@ -23,7 +23,9 @@ class Work(Strict):
     subject: str = "marketing"
     """The MMLU subject to score."""
     problems: int = 128
-    """Problems to decode, and questions to score."""
+    """Problems to decode."""
+    questions: int = 48
+    """MMLU questions to score."""
     max_tokens: int = 200
     """The most tokens in a decoded completion."""
     steps: int = 2

@@ -1,6 +1,6 @@
 """Reinforcement learning with verifiable rewards, and a lift you can believe.
 
-The names below are the whole Python API. Everything in the subpackages may change.
+The names below, with `extract_answer` and `is_correct` in `rlvr.rewards`, are the whole Python API.
 """
 
 import os

@@ -164,13 +164,14 @@ def preset_layer(name: str, data: str | None) -> Json:
 
 
 def layered(*layers: Json) -> Json:
+    """A layer that names another model or other data drops what described the earlier one."""
     merged: Json = {}
     for layer in layers:
         if "max_tokens" in layer:  # so that --max-tokens is the budget of whichever command it is given to
             merged.pop("train_max_tokens", None)
-        if layer.get("model", merged.get("model")) != merged.get("model"):
+        if "model" in merged and layer.get("model", merged["model"]) != merged["model"]:
             merged.pop("revision", None)
-        if layer.get("data", merged.get("data")) != merged.get("data"):
+        if "data" in merged and layer.get("data", merged["data"]) != merged["data"]:
             merged = {key: value for key, value in merged.items() if key not in DataSettings.model_fields}
         merged |= layer
     return merged

@@ -93,8 +93,8 @@ def training_backend(asked: Backend) -> Backend:
         )
     if asked == "auto":
         asked = "transformers" if not gpus() else "vllm" if several else "unsloth"
-    if asked == "unsloth" and not gpus():
-        raise UserError("--backend unsloth needs an NVIDIA GPU and none is visible. Use --backend transformers.")
+    if asked != "transformers" and not gpus():  # vLLM's CPU build would ignore the new weights, and sample the base
+        raise UserError(f"Training on {asked} needs an NVIDIA GPU and none is visible. Use --backend transformers.")
     return _installed(asked)
 
 

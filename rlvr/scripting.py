@@ -11,13 +11,12 @@ from rlvr.commands.subject import Subject
 from rlvr.commands.train import choose, resolve
 from rlvr.config import TaskSettings, build, only
 from rlvr.console import track
-from rlvr.data import load_splits
 from rlvr.errors import UserError
 from rlvr.files import Json, digest
 from rlvr.model import Adapter, Request, open_adapter, open_engine
 from rlvr.rewards import canonical
 from rlvr.run import DEFAULT, Run
-from rlvr.task import layout
+from rlvr.task import splits_of
 
 _UNSUPPORTED = {
     "min_p": 0,
@@ -62,9 +61,7 @@ class ScriptModel:
         else:
             settings = resolve(*choose(evaluate.Options(), experiment))
             self._subject = Subject(build(evaluate.Options, only(TaskSettings, settings.given)))
-            self._subject.splits = load_splits(
-                settings.data, layout(settings), validation_size=settings.validation_size
-            )
+            self._subject.splits = splits_of(settings)
         record = self._subject.record
         self._prompter = self._subject.prompter_for(record["data"]["kind"] if record else self._subject.splits.kind)
         self._adapters: dict[tuple, Adapter] = {}

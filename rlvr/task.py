@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlvr.config import DataSettings, Strict, TaskSettings
+from rlvr.config import DataSettings, Settings, Strict, TaskSettings
 from rlvr.console import track
-from rlvr.data import Document, Layout, Overlap, Problem, Splits, find_overlap
+from rlvr.data import Document, Layout, Overlap, Problem, Splits, find_overlap, load_splits
 from rlvr.data.sources import HUB_NAMES
 from rlvr.errors import UserError
 from rlvr.files import Json, digest
@@ -56,6 +56,10 @@ def layout(settings: DataSettings) -> Layout:
     return Layout(settings.question_column, settings.answer_column, settings.decimal)
 
 
+def splits_of(settings: Settings) -> Splits:
+    return load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+
+
 def portable(layer: Json) -> Json:
     """The settings, with paths that still mean the same files from another working directory."""
 
@@ -77,8 +81,8 @@ def leaks(test: Sequence[Problem], splits: Splits) -> list[Overlap]:
     return copies if len(copies) < len(hits) and templated(splits.train) else hits
 
 
-def documents(splits: Splits) -> Iterator[Document]:
-    for name in ("train", "validation"):
+def documents(splits: Splits, names: Sequence[str] = ("train", "validation")) -> Iterator[Document]:
+    for name in names:
         for index, problem in enumerate(getattr(splits, name)):
             yield Document(f"{name} problem {index}", problem.question)
 

@@ -38,7 +38,7 @@ def noise(lift: Lift) -> Finding:
 
 
 def format_or_truncation(headline: Lift, answered: Lift, doubled: Lift | None) -> Finding:
-    budget = f"{points(doubled.value)} with twice the tokens" if doubled else "none cut off"
+    budget = f"{points(doubled.value)} with twice the tokens" if doubled else "no longer budget tried"
     return _survives(
         headline,
         answered,
@@ -109,6 +109,7 @@ def transfer(headline: Lift, other: Lift, name: str) -> Finding:
 
 def perplexity(result: Json) -> Finding:
     figure = f"perplexity {result['base']['perplexity']:.2f} to {result['tuned']['perplexity']:.2f}"
+    figure += f" on {result['tokens']:,} tokens"
     low, high = result["ratio_ci"] or (0, float("inf"))
     margin = f"{WORSE_PERPLEXITY - 1:.0%}"
     if high < WORSE_PERPLEXITY:
@@ -157,11 +158,13 @@ def summary(statuses: Sequence[str]) -> str:
 
 
 def _survives(headline: Lift, remaining: Lift, figure: str, holds: str, fails: str) -> Finding:
-    """Fails when what remains is surely under half of the lift. Otherwise holds when it is surely above zero."""
+    """Fails when what remains is surely under half of the lift. Holds when it is real and at least half."""
     if _real(headline) and remaining.interval[1] < headline.value / 2:
         return Finding("fails", figure, fails)
-    if _real(remaining):
+    if _real(remaining) and remaining.value >= headline.value / 2:
         return Finding("holds", figure, holds)
+    if _real(remaining):
+        return Finding("inconclusive", figure, "A real gain remains, but it may be under half of the lift.")
     if not _real(headline):
         return Finding("inconclusive", figure, "There is no clear lift to explain.")
     return Finding("inconclusive", figure, "What remains of the lift may be chance.")

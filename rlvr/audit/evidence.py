@@ -20,6 +20,7 @@ from rlvr.eval.stats import Lift
 from rlvr.files import Json, read_rows
 from rlvr.model import open_adapter
 from rlvr.model.adapter import DeadAdapter
+from rlvr.saved import was_cut_off
 from rlvr.task import Task, new_prompter
 
 RIVAL_PROMPTS: dict[str, Json] = {
@@ -32,7 +33,6 @@ RIVAL_PROMPTS: dict[str, Json] = {
     "8-shot": {"shots": 8},
 }
 SAMPLED_PROBLEMS = 200
-TEXT_LINES = 500
 
 
 class Evidence:
@@ -41,7 +41,7 @@ class Evidence:
 
     @cached_property
     def rows(self) -> list[Json]:
-        return self._evaluate(self.given)
+        return read_rows(Path(evaluate.evaluate(_options(evaluate, self.given))["samples"]))
 
     @cached_property
     def lift(self) -> Lift:
@@ -51,9 +51,14 @@ class Evidence:
         return checks.noise(self.lift)
 
     def format_or_truncation(self) -> Finding:
-        if all(row[arm]["finish"] == "stop" for row in self.rows for arm in ("base", "tuned")):
+        rows = None
+        if any(map(was_cut_off, self.rows)):
+            try:
+                rows = evaluate.sample_rows(self.subject, self.subject.problems, 2 * self.subject.settings.max_tokens)
+            except UserError as error:
+                note(f"Twice the token budget is not tried. {error}")
+        if rows is None:
             return checks.format_or_truncation(self.lift, both_answered(self.rows), None)
-        rows = evaluate.sample_rows(self.subject, self.subject.problems, 2 * self.subject.settings.max_tokens)
         return checks.format_or_truncation(self.lift, both_answered(rows), paired(rows))
 
     def weak_baseline(self) -> Finding:
@@ -88,11 +93,18 @@ class Evidence:
         return checks.leakage(self.lift, paired(clean) if clean else None)
 
     def transfer(self, data: str) -> Finding:
-        rows = self._evaluate(self._without_data | {"data": data})
-        return checks.transfer(self.lift, paired(rows), Path(data).name)
+        changes = {"data": data, "max_tokens": self.subject.settings.max_tokens}
+        other = Subject(_options(evaluate, self._without_data | changes))
+        if not other.run:  # with no run to hold them, the headline's prompt and train split are handed over
+            other.prompter, other.training_splits = self.subject.prompter, self.subject.training_splits
+        rows = read_rows(Path(evaluate.measure(other)["samples"]))
+        if not (clean := [row for row in rows if not row["flagged"]]):
+            return checks.not_run(f"Every problem of {Path(data).name} overlaps the train split.")
+        leaked = f", less {len(rows) - len(clean)} that training saw" * (len(clean) < len(rows))
+        return checks.transfer(self.lift, paired(clean), Path(data).name + leaked)
 
     def perplexity(self, text: str) -> Finding:
-        options = _options(perplexity, self._without_data | {"data": text, "limit": TEXT_LINES})
+        options = _options(perplexity, self._without_data | {"data": text})
         return checks.perplexity(perplexity.perplexity(options))
 
     def multiple_choice(self, data: str) -> Finding:
@@ -112,9 +124,6 @@ class Evidence:
 
     def _arm(self, arm: str) -> list[bool]:
         return [row[arm]["correct"] for row in self.rows]
-
-    def _evaluate(self, given: Json) -> list[Json]:
-        return read_rows(Path(evaluate.evaluate(_options(evaluate, given))["samples"]))
 
     def _solved(self, task: Task, problems: Sequence[Problem], lora: Path | None) -> list[bool]:
         arms = self.subject.arms_with(open_adapter(lora, self.subject.model) if lora else None)

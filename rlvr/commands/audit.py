@@ -1,6 +1,7 @@
 """`rlvr audit`: put each doubt of a sceptical reviewer to the run, and say which ones stand."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import Field
 from rlvr.audit import checks
 from rlvr.audit.checks import Finding, not_run
 from rlvr.audit.evidence import RIVAL_PROMPTS, SAMPLED_PROBLEMS, Evidence
-from rlvr.commands.child import run_apart
+from rlvr.commands.child import ChildFailed, run_apart
 from rlvr.commands.options import DecodeOptions
 from rlvr.commands.passk import DRAWS
 from rlvr.commands.subject import Subject
@@ -52,7 +53,8 @@ def audit(options: Options) -> Json:
     try:
         _ = subject.verifier, subject.adapter
         for control in CONTROLS if options.controls else ():
-            _train_control(subject, control)  # first, while no engine holds the GPU
+            with suppress(ChildFailed):  # it has said why, and its check will be marked as not run
+                _train_control(subject, control)  # first, while no engine holds the GPU
         _ = evidence.rows
     except DeadAdapter as error:
         first = Finding("fails", "the adapter changes nothing", str(error))
@@ -129,6 +131,7 @@ def _train_control(subject: Subject, control: str) -> None:
         "control": control,
         "steps": (record["finished"] or {}).get("adapter_step", same["steps"]),
         "revision": record["model"]["revision"],
+        "model": subject.settings.model,
         "verifier": subject.settings.verifier,
         "dynamic_sampling": False,  # it would let correctness back in, through the choice of problems
         "on_trouble": "warn",

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from rlvr.commands.options import SubjectOptions
 from rlvr.commands.subject import Subject
-from rlvr.config import ModelSettings
+from rlvr.config import ModelSettings, only
 from rlvr.data.choices import Question, letters, load_questions
 from rlvr.errors import UserError
 from rlvr.eval.choice import answer_record, prompt, queries, summarise
@@ -23,6 +23,7 @@ class Options(ModelSettings, SubjectOptions):
 
 def choice(options: Options) -> Json:
     subject = Subject(options)
+    options = options.model_copy(update=only(Options, subject.chosen))  # what a config file adds
     questions = load_questions(options.data, "test")[: options.limit]
     if not questions:
         raise UserError(f"{options.data} has no test questions. Pass a file, or a folder with a test split.")

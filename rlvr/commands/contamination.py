@@ -30,7 +30,7 @@ def contamination(options: Options) -> Json:
     subject = Subject(_Options(**options.given), needs_model=False)
     problems, alike = subject.problems, False
     if options.corpus in BUILT_IN:
-        corpus = documents(load_test(options.corpus))
+        corpus = documents(load_test(options.corpus), ("train", "validation", "test"))
     elif options.corpus:
         corpus = read_corpus(Path(options.corpus).expanduser())
     else:

@@ -10,19 +10,18 @@ from rlvr import hardware
 from rlvr.commands.child import run_apart
 from rlvr.commands.options import LayeredOptions
 from rlvr.commands.train import choose, resolve
-from rlvr.config import PRESET_GIB, DataSettings, ModelSettings, Settings, only
-from rlvr.data import load_splits
+from rlvr.config import PRESET_GIB, PRESETS, ModelSettings, Settings, TaskSettings, only
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import open_model
 from rlvr.run import Run
-from rlvr.task import CodeConsent, layout
+from rlvr.task import CodeConsent, splits_of
 
 DRIVER = 580
 CAPABILITY = 7.5
 
 
-class Options(CodeConsent, ModelSettings, DataSettings, LayeredOptions):
+class Options(CodeConsent, TaskSettings, LayeredOptions):
     smoke: bool = False
     """Also train two steps and evaluate a few problems on the real back end, in a scratch folder."""
 
@@ -74,6 +73,8 @@ def _gpu() -> str:
 def _memory(preset: str, settings: Settings) -> str:
     if not hardware.gpus():
         return f"preset {preset}" + ("" if preset == "demo" else " is meant for a GPU and would take days here")
+    if settings.model != PRESETS[preset]["model"]:
+        return "no size is known for this model; --smoke tries it"
     has, needs = hardware.gpus()[0].memory_gib, PRESET_GIB[preset] / (2 if settings.load_in_4bit else 1)
     if has < needs:
         fix = "--preset gsm8k-small" if preset == "gsm8k" else "a smaller --model"
@@ -121,7 +122,7 @@ def _model(settings: Settings) -> str:
 
 
 def _data(settings: Settings) -> str:
-    splits = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+    splits = splits_of(settings)
     return f"{settings.data}: {len(splits.train)} train, {len(splits.validation)} validation, {len(splits.test)} test"
 
 
@@ -130,7 +131,7 @@ def _smoke(chosen: Json, consent: Json, settings: Settings) -> str:
     with TemporaryDirectory(prefix="rlvr-smoke-") as scratch:
         run = Run(Path(scratch))
         short = {"run": run.path, "steps": 2, "warmup_steps": 0, "validation_size": 8, "validate_every": 2}
-        run_apart("train", chosen | consent | short)
+        run_apart("train", chosen | consent | short | {"control": "random"})  # coin flips always give a gradient
         engine = only(ModelSettings, chosen)
         run_apart("eval", {"run": run.path, "limit": 8, "trust_run": True} | engine | consent)
         pace = run.history()[-1]["seconds"]

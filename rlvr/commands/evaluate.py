@@ -10,7 +10,6 @@ from rlvr.data import Problem
 from rlvr.errors import UserError
 from rlvr.eval.lift import sample_row, summarise
 from rlvr.files import Json
-from rlvr.rewards import check_golds
 from rlvr.task import leaks
 
 
@@ -19,10 +18,11 @@ class Options(TaskSettings, DecodeOptions):
 
 
 def evaluate(options: Options, experiment: Json | None = None) -> Json:
-    subject = Subject(options, experiment)
+    return measure(Subject(options, experiment))
+
+
+def measure(subject: Subject) -> Json:
     problems, settings = subject.problems, subject.settings
-    if subject.verifier.name != "code":  # running every reference solution is training's check
-        check_golds(subject.verifier, [problem.answer for problem in problems])
     rows = sample_rows(subject, problems, settings.max_tokens)
     flagged = flagged_indices(subject, problems)
     for index, row in enumerate(rows):

@@ -5,8 +5,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
-from rlvr.commands.options import RunOptions, SubjectOptions
-from rlvr.commands.subject import Subject
+from rlvr.commands import evaluate
+from rlvr.commands.options import RunOptions
+from rlvr.commands.subject import PROMPT_SETTINGS, Subject
+from rlvr.config import ModelSettings, build, only
 from rlvr.console import note, warn
 from rlvr.errors import UserError
 from rlvr.eval.arms import PROBE
@@ -14,6 +16,8 @@ from rlvr.files import Json, read_json, write_json
 from rlvr.report.card import model_card
 
 PROMPT_FILE = "prompt.json"
+OTHER_SET_UP = {*PROMPT_SETTINGS, "verifier", "max_tokens"}
+"""Results with any of these changed do not describe the exported model and prompt."""
 MOST_LOST = 0.1
 """The merged logits may miss base plus adapter by this share of what the adapter changes."""
 
@@ -21,6 +25,8 @@ MOST_LOST = 0.1
 class Options(RunOptions):
     output: Path | None = None
     """Where the model goes: `merged` in the run folder by default."""
+    model: str | None = None
+    """Where the run's base model is now, if its folder has moved."""
     dtype: Literal["float32", "float16", "bfloat16"] = "float32"
     """Precision of the saved weights. 16 bits halve the size but can round a small update away."""
     overwrite: bool = False
@@ -28,7 +34,9 @@ class Options(RunOptions):
 
 
 def export(options: Options) -> Json:
-    subject = Subject(SubjectOptions(run=options.folder.path))
+    subject = Subject(
+        build(evaluate.Options, {"run": options.folder.path} | only(ModelSettings, options.given | {"dtype": "auto"}))
+    )
     output = (options.output or options.folder.path / "merged").expanduser().resolve()
     if output.exists() and any(output.iterdir()) and not (options.overwrite and (output / PROMPT_FILE).exists()):
         raise UserError(f"{output} is not empty. Pass another --output, or --overwrite if it is an earlier export.")
@@ -52,7 +60,11 @@ def export(options: Options) -> Json:
         prompter.tokenizer.save_pretrained(folder)
         write_json(folder / PROMPT_FILE, prompter.prompt.record)
         results = [read_json(path) for path in sorted(subject.evals.glob("*/results.json"))]
-        current = [result for result in results if result.get("adapter") == adapter.digest]
+        current = [
+            result
+            for result in results
+            if result.get("adapter") == adapter.digest and OTHER_SET_UP.isdisjoint(result["options"])
+        ]
         (folder / "README.md").write_text(model_card(subject.record, current, check.error), encoding="utf-8")
         if output.exists():
             shutil.rmtree(output)

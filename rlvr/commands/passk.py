@@ -26,14 +26,14 @@ class Options(TaskSettings, DecodeOptions):
 
 
 def passk(options: Options) -> Json:
-    greedy = options.temperature == 0
+    subject = Subject(options)
+    greedy = subject.settings.temperature == 0
     n = options.samples or (1 if greedy else DRAWS)
     ks = sorted(set(options.k)) or [k for k in range(1, n + 1) if k <= 16 or k == n or k.bit_count() == 1]
     if greedy and max(n, ks[-1]) > 1:
         raise UserError("Greedy decoding gives one completion, so k cannot exceed 1. Pass a --temperature above 0.")
     if ks[-1] > n:
         raise UserError(f"pass@{ks[-1]} cannot be estimated from {n} samples. Pass --samples {ks[-1]} or more.")
-    subject = Subject(options)
     task, problems, settings = subject.task, subject.problems, subject.settings
     decoding = task.prompter.decoding(settings.max_tokens, settings.temperature)
     attempts = subject.arms.attempt(task, problems, decoding, n, settings.seed)

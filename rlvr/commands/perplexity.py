@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rlvr.commands.options import SubjectOptions
 from rlvr.commands.subject import Subject
-from rlvr.config import ModelSettings
+from rlvr.config import ModelSettings, only
 from rlvr.console import track
 from rlvr.data.running_text import read_text
 from rlvr.errors import UserError
@@ -29,6 +29,7 @@ class Options(ModelSettings, SubjectOptions):
 
 def perplexity(options: Options) -> Json:
     subject = Subject(options)
+    options = options.model_copy(update=only(Options, subject.chosen))  # what a config file adds
     size, contents = _survey(options)
     tokenizer, arms = subject.model.tokenizer, subject.arms
     window, stride = _geometry(options, arms.engine.longest_query - 1)

@@ -26,14 +26,17 @@ def run(options: Options) -> Json:
     run_apart("train", only(train.Options, options.given) | {"limit": None})
     folder = {"run": options.folder.path}
     chosen = train.choose(options)[1]
-    carried = {key: chosen[key] for key in ("backend", "dtype", "tensor_parallel") if key in chosen}
+    carried = {key: chosen[key] for key in ("backend", "dtype", "gpu_memory", "tensor_parallel") if key in chosen}
     # The user named the run's verifier in this very command.
     asked = {"limit": options.limit, "fresh": options.fresh or None} | (
         {"trust_run": True} if "verifier" in chosen else {}
     )
     values = folder | carried | asked | only(CodeConsent, options.given)
-    result = evaluate.evaluate(
-        build(evaluate.Options, {key: value for key, value in values.items() if value is not None})
-    )
+    try:
+        result = evaluate.evaluate(
+            build(evaluate.Options, {key: value for key, value in values.items() if value is not None})
+        )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("Training is done. `rlvr eval` carries on from the saved completions.") from None
     report.report(build(report.Options, folder))
     return result | {"report": str(options.folder.report.resolve())}

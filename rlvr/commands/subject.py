@@ -8,19 +8,20 @@ from typing import Any
 
 from rlvr import hardware
 from rlvr.commands.options import SubjectOptions, command_line
-from rlvr.config import Settings, build, default_preset, layered, only, preset_layer
+from rlvr.config import DataSettings, ModelSettings, Settings, build, default_preset, layered, only, preset_layer
 from rlvr.console import note, warn
-from rlvr.data import Problem, Splits, load_splits, load_test
+from rlvr.data import Problem, Splits, load_test
 from rlvr.errors import UserError
 from rlvr.eval.arms import Arms
 from rlvr.eval.completions import Store
 from rlvr.files import Json, digest, read_json, write_json, write_rows
 from rlvr.model import Adapter, Model, Prompt, Prompter, open_adapter, open_engine, open_model
-from rlvr.rewards import Verifier
+from rlvr.rewards import Verifier, check_golds
 from rlvr.run import Run
-from rlvr.task import CodeConsent, Task, fingerprint, layout, new_prompter, open_verifier
+from rlvr.saved import WITHOUT_RUN
+from rlvr.task import CodeConsent, Task, fingerprint, layout, new_prompter, open_verifier, splits_of
 
-PROMPT_SETTINGS = ("model", "prompt_style", "instruction", "shots", "thinking")
+PROMPT_SETTINGS = ("prompt_style", "instruction", "shots", "thinking")
 NOT_IN_NAMES = {
     "run",
     "as_json",
@@ -28,7 +29,6 @@ NOT_IN_NAMES = {
     "trust_run",
     "gpu_memory",
     "tensor_parallel",
-    "preset",
     "backend",
     "config",
     *CodeConsent.model_fields,
@@ -45,13 +45,16 @@ class Subject:
         self.record = self.run.read() if self.run else {}
         if self.run:  # the run has its own model, data and prompt; only a new verifier carries over
             layers[0] = {key: value for key, value in layers[0].items() if key == "verifier"}
+        layers[1].pop("limit", None)  # in a config file it cuts the train split
         self.chosen = layered(*(only(Settings, layer) for layer in layers))
         self.settings = build(Settings, layered(self._defaults(layered(*layers).get("preset")), self.chosen))
 
     def _defaults(self, preset: str | None) -> Json:
-        if self.run:  # the machine may be another than the one that trained
-            here = {"backend": "auto", "dtype": "auto", "gpu_memory": None, "tensor_parallel": 1}
-            return self.record["settings"] | here | {"revision": self.record["model"]["revision"]}
+        if self.run:
+            here: Json = {"gpu_memory": None, "revision": self.record["model"]["revision"]}
+            if set(self.record["hardware"]["gpus"]) != {gpu.name for gpu in hardware.gpus()}:
+                here |= {"backend": "auto", "dtype": "auto", "tensor_parallel": 1}
+            return self.record["settings"] | here
         data = self.chosen.get("data")
         return preset_layer(preset or default_preset(), data) | (
             {} if preset or data in (None, "demo") else {"shots": 0}
@@ -60,7 +63,8 @@ class Subject:
     @cached_property
     def model(self) -> Model:
         model, trained = open_model(self.settings), self.record.get("model", {})
-        if trained.get("name") == model.name and (changed := [k for k, v in model.record.items() if trained[k] != v]):
+        changed = [key for key, value in model.record.items() if key != "name" and trained.get(key, value) != value]
+        if changed:
             was = ", ".join(f"{key} {trained[key]} (now {model.record[key]})" for key in changed)
             warn(f"The run was trained with {was}. Both arms use the present one.")
         return model
@@ -73,6 +77,11 @@ class Subject:
             raise UserError(
                 f"{self.run.path} has no adapter in lora/, so its training has not finished. Repeat the training "
                 "command to resume it, or pass one of its checkpoints as --adapter."
+            )
+        if self.run and (done := self.record["finished"]) and done["steps"] != self.settings.steps:
+            warn(
+                f"Training to step {self.settings.steps} has not finished. "
+                f"This adapter is from step {done['adapter_step']}."
             )
         return open_adapter(self.run.lora, self.model) if self.run else None
 
@@ -94,23 +103,26 @@ class Subject:
     @cached_property
     def training_splits(self) -> Splits:
         """The splits that the run trained on; with no run, those of `--data`."""
-        if not self.run or self._on_own_data or (self.splits.train and self._is_own(self.splits)):
+        if not self.run:
             return self.splits
-        trained = build(Settings, self.record["settings"])
-        return load_splits(trained.data, layout(trained), validation_size=trained.validation_size)
+        own = self._on_own_data or (self.splits.train and self._is_own(self.splits))
+        splits = self.splits if own else splits_of(build(Settings, self.record["settings"]))
+        if any(fingerprint(getattr(splits, name)) != self.record["data"][name] for name in ("train", "validation")):
+            raise UserError("The training problems have changed since the run was trained. Restore its --data.")
+        return splits
 
     @cached_property
     def splits(self) -> Splits:
         settings = self.settings
         if self._on_own_data:
-            splits = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+            splits = splits_of(settings)
             if not self._is_own(splits):
                 warn(f"The test problems of {settings.data} have changed since the run was trained.")
             return splits
         splits, sizes = load_test(settings.data, layout(settings)), self.record.get("data")
         if sizes and len(splits.test) == sum(sizes[name]["n"] for name in ("train", "validation", "test")):
             # The run's own file under a new path must be split as before, or its train part would be tested on.
-            again = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+            again = splits_of(settings)
             return again if self._is_own(again) else splits
         return splits
 
@@ -148,7 +160,8 @@ class Subject:
         """The very prompt that training used, unless the user asks for another."""
         trained = self.record.get("settings", {})
         same = all(trained.get(key) == getattr(self.settings, key) for key in PROMPT_SETTINGS)
-        if self.run and same and kind == self.record["data"]["kind"]:
+        same = same and bool(self.run) and self.model.revision == self.record["model"]["revision"]
+        if same and kind == self.record["data"]["kind"]:
             return Prompter(self.model, Prompt(**self.record["prompt"]))
         examples = self.training_splits.train if self.settings.shots and kind != "code" else ()
         return new_prompter(self.model, self.settings, Splits(examples, (), (), "code" if kind == "code" else "answer"))
@@ -156,11 +169,13 @@ class Subject:
     @cached_property
     def task(self) -> Task:
         verifier = self.verifier  # the quick checks first
+        if verifier.name != "code":  # running every reference solution is training's check
+            check_golds(verifier, [problem.answer for problem in self.problems])
         return Task(self.splits, self.prompter, verifier)
 
     @property
     def evals(self) -> Path:
-        return self.run.evals if self.run else Path("evals")
+        return self.run.evals if self.run else WITHOUT_RUN
 
     def saved(self, kind: str, inputs: str) -> Json | None:
         """The result of an earlier command, if it had the same weights, engine and `inputs` hash."""
@@ -186,7 +201,11 @@ class Subject:
         """Other options give another name, so a quick look never replaces the full result."""
         given = {key: _plain(value) for key, value in self.options.layers()[-1].items()}
         asked = given | {key: _plain(value) for key, value in only(type(self.options), self.chosen).items()}
-        trained = self.record.get("settings", {}) | {"limit": None}
+        # Perplexity and choice have a --data and --shots of their own, which owe nothing to the run's.
+        inherited = type(self.options) if isinstance(self.options, DataSettings) else ModelSettings
+        trained = only(
+            inherited, self.record.get("settings", {}) | {"limit": None, "preset": self.record.get("preset")}
+        )
         telling = {key: value for key, value in asked.items() if key not in NOT_IN_NAMES and trained.get(key) != value}
         words = [
             kind,
@@ -194,7 +213,7 @@ class Subject:
             digest(telling)[:6] if telling else "",
         ]
         name = re.sub(r"[^\w-]", "_", "-".join(filter(None, words)))
-        about: Json = {"kind": kind, "name": name, "command": command_line(kind, given), "options": telling}
+        about: Json = {"kind": kind, "name": name, "command": command_line(kind, asked), "options": telling}
         if not models:
             return about
         adapter = self.adapter.digest if self.adapter else None

@@ -9,14 +9,13 @@ from rlvr import hardware
 from rlvr.commands.options import LayeredOptions, command_line
 from rlvr.config import Settings, build, default_preset, layered, only, preset_layer
 from rlvr.console import note, warn
-from rlvr.data import load_splits
 from rlvr.errors import Interrupted, UserError
 from rlvr.eval.validation import validate
 from rlvr.files import Json
 from rlvr.model import open_model
 from rlvr.rewards import check_golds, load_reward
 from rlvr.run import Run
-from rlvr.task import CodeConsent, Task, layout, leaks, new_prompter, open_verifier
+from rlvr.task import CodeConsent, Task, leaks, new_prompter, open_verifier, splits_of
 from rlvr.train import checkpoints
 from rlvr.train.plan import Plan, make_plan
 from rlvr.train.record import check_same, describe
@@ -24,7 +23,7 @@ from rlvr.train.record import check_same, describe
 
 class Options(CodeConsent, Settings, LayeredOptions):
     overwrite: bool = False
-    """Replace the run that the folder holds."""
+    """Replace the run that the folder holds, unless it is this one, unfinished."""
 
 
 def train(options: Options, experiment: Json | None = None) -> Json:
@@ -33,21 +32,27 @@ def train(options: Options, experiment: Json | None = None) -> Json:
     backend = hardware.training_backend(settings.backend)
     note(f"Preset {preset}: {settings.model} on {settings.data}. Back end: {backend}, on {hardware.describe()}.")
     run = options.folder
-    old = _previous(run, options.overwrite)
+    old = None if options.overwrite else _previous(run)
     if old and settings.model == old["settings"]["model"] and not settings.revision:
         settings = settings.model_copy(update={"revision": old["model"]["revision"]})
     plan = prepare(settings, options, backend)
     consent = only(CodeConsent, options.given)
     record = describe(plan, backend, command_line("train", {"preset": preset} | chosen | consent))
     with run.lock() if hardware.rank() == 0 else nullcontext():
-        old = _previous(run, options.overwrite)  # another trainer may have written since
+        if options.overwrite and not _is_under_way(run, record):
+            old = None
+            if hardware.rank() == 0:
+                run.clear()
+        else:
+            old = _previous(run)  # again, since another trainer may have written
         start = _resume_point(run, old, record) if old else None
+        record |= {"preset": preset, "finished": old and old["finished"]}  # which describes lora/ until it is replaced
         if old and old["finished"] and old["finished"]["steps"] == settings.steps and run.lora.exists():
             note(f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on.")
+            if hardware.rank() == 0:  # the same files may have new paths
+                run.write(old | {key: record[key] for key in ("settings", "model", "verifier", "rewards")})
             return _summary(run, old)
-        if hardware.rank() == 0 and options.overwrite:
-            run.clear()
-        return _carry_out(plan, backend, run, record | {"preset": preset}, start)
+        return _carry_out(plan, backend, run, record, start)
 
 
 def choose(options: LayeredOptions, experiment: Json | None = None) -> tuple[str, Json]:
@@ -64,7 +69,7 @@ def prepare(settings: Settings, consent: CodeConsent, backend: str) -> Plan:
     """Quick checks come first, and no weights load here."""
     if settings.report_to != "none" and find_spec(settings.report_to) is None:
         raise UserError(f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}")
-    splits = load_splits(settings.data, layout(settings), validation_size=settings.validation_size)
+    splits = splits_of(settings)
     verifier = open_verifier(settings.verifier, splits, consent)
     rewards = [load_reward(spec) for spec in settings.reward]
     check_golds(verifier, [problem.answer for problem in (*splits.train, *splits.validation, *splits.test)])
@@ -78,10 +83,17 @@ def prepare(settings: Settings, consent: CodeConsent, backend: str) -> Plan:
     return make_plan(settings, task, rewards)
 
 
-def _previous(run: Run, overwrite: bool) -> Json | None:
+def _is_under_way(run: Run, record: Json) -> bool:
+    """Whether this very run was stopped in the folder, so that repeating a command with --overwrite resumes it."""
+    try:
+        old = run.read()
+        return not old["finished"] and _resume_point(run, old, record) is not None
+    except UserError:
+        return False
+
+
+def _previous(run: Run) -> Json | None:
     """The record of a run that has something to lose."""
-    if overwrite:
-        return None
     if not run.exists and run.products:
         raise UserError(f"{run.path} is no run, yet holds {run.products[0].name}. Pass another --run, or --overwrite.")
     return run.read() if run.lora.exists() or checkpoints.any_sealed(run) else None

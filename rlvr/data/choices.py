@@ -93,13 +93,26 @@ def _has_header(path: Path) -> bool:
 
 def _from_record(record: Record, subject: str) -> Question:
     question, answer, listed = record.column(*_QUESTION), record.column(*_ANSWER), record.column(*_OPTIONS)
-    options = record.get(listed) if listed else [record.get(letter) for letter in ascii_uppercase if record.get(letter)]
+    options = record.get(listed) if listed else _lettered(record)
+    labels = options.get("label", list(options)) if isinstance(options, dict) else []
     if isinstance(options, dict):
         options = options.get("text", list(options.values()))
     if not (question and answer and isinstance(options, list) and all(isinstance(option, str) for option in options)):
         raise UserError(f'{record.where} needs a "question", a list of "choices" (or columns A, B, …) and an "answer".')
     subject = record.get("subject") or record.get("category") or subject
-    return _question(record.where, str(subject), record.text(question), options, record.text(answer))
+    gold = record.text(answer)
+    if gold in labels:  # they may count from 1, as some of ARC's do
+        gold = str(labels.index(gold))
+    return _question(record.where, str(subject), record.text(question), options, gold)
+
+
+def _lettered(record: Record) -> list[object]:
+    """Columns A, B and so on, up to the last filled one."""
+    cells = [record.get(letter) for letter in ascii_uppercase]
+    filled = [cell for cell in cells if cell]
+    if cells[: len(filled)] != filled:
+        raise UserError(f"{record.where} skips an option, which would shift the later letters. Fill it in.")
+    return filled
 
 
 def _question(where: str, subject: str, text: str, options: Sequence[str], answer: str) -> Question:

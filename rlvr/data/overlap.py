@@ -11,10 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rlvr.data.corpus import Document, read_corpus
+from rlvr.data.corpus import Document
 from rlvr.data.words import OPERATORS, Words
-
-__all__ = ["Document", "Overlap", "find_overlap", "read_corpus"]
 
 Kind = Literal["exact", "copy", "numbers changed", "partial"]
 Tokens = tuple[str, ...]

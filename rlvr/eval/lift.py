@@ -42,7 +42,7 @@ def summarise(rows: Sequence[Json]) -> Json:
         "detectable": lift.detectable,
         "identical": fmean(row["base"]["completion"] == row["tuned"]["completion"] for row in rows),
         "split": {part: sum(map(_gain, members)) / len(rows) for part, members in parts.items()},
-        "flagged": len(rows) - len(clean),
+        "flagged": None if rows[0].get("flagged") is None else len(rows) - len(clean),
         "unflagged": {"n": len(clean), **paired(clean).record} if clean else None,
     }
 

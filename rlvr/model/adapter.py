@@ -20,6 +20,8 @@ class Adapter:
     path: Path
     digest: str
     rank: int
+    layers: frozenset[str]
+    """The last part of each adapted module's name, such as q_proj."""
     not_in_vllm: tuple[str, ...] = ()
     """The options it uses that vLLM cannot honour."""
     only_adds: bool = True
@@ -47,7 +49,14 @@ def open_adapter(path: Path, model: Model) -> Adapter:
         False,
         "gaussian",
     )
-    return Adapter(path, adapter_digest(path), config["r"], tuple(special), only_adds)
+    return Adapter(
+        path,
+        adapter_digest(path),
+        config["r"],
+        frozenset(key.split(".")[-3] for key in lora),
+        tuple(special),
+        only_adds,
+    )
 
 
 def adapter_digest(path: Path) -> str:

@@ -55,6 +55,7 @@ class VllmEngine:
             raise UserError(f"Only {len(hardware.gpus())} GPU(s) are visible. Lower --tensor-parallel.")
         self.model, self.settings = model, settings
         self.rank = lora_rank(adapter.rank) if adapter else 0
+        self.layers = adapter.layers if adapter else frozenset()
         self.longest_query = model.context
         self.length = min(model.context, USUAL_LENGTH)
         self._llm: Any = None
@@ -62,17 +63,14 @@ class VllmEngine:
         self._names = count()
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+        """One arm at a time. In a mixed batch, vLLM's CPU kernels apply the adapter to the base rows too."""
         fields = sampling_fields(decoding)
-        jobs = [
-            (
-                request.prompt,
-                fields | {"seed": request.seed if decoding.temperature else None},
-                request.adapter,
-            )
-            for request in requests
-        ]
-        for index, output in self._run(jobs):
-            yield index, tuple(output.outputs[0].token_ids)
+        for adapter in dict.fromkeys(request.adapter for request in requests):
+            arm = [index for index, request in enumerate(requests) if request.adapter == adapter]
+            seeds = [{"seed": requests[index].seed if decoding.temperature else None} for index in arm]
+            jobs = [(requests[index].prompt, fields | seed) for index, seed in zip(arm, seeds, strict=True)]
+            for job, output in self._run(jobs, adapter):
+                yield arm[job], tuple(output.outputs[0].token_ids)
 
     def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         """One-token continuations of a context share one pass, and unlike scored prompts use the prefix cache."""
@@ -84,8 +82,8 @@ class VllmEngine:
             else:
                 groups.append([index])
         groups += options.values()
-        jobs = [(*_score_job([queries[index] for index in group]), adapter) for group in groups]
-        for job, output in self._run(jobs):
+        jobs = [_score_job([queries[index] for index in group]) for group in groups]
+        for job, output in self._run(jobs, adapter):
             for index in groups[job]:
                 query = queries[index]
                 steps = [*(output.prompt_logprobs or [])[len(query.context) :], output.outputs[0].logprobs[0]]
@@ -103,7 +101,12 @@ class VllmEngine:
     def arguments(self) -> Json:
         """What `LLM` is started with."""
         lora = {"enable_lora": True, "max_lora_rank": self.rank, "max_loras": 1} if self.rank else {}
+        # By default vLLM adapts the output layer too, which costs time and breaks scored prompts on its CPU build.
+        lora |= {"lora_target_modules": sorted(self.layers)} if self.rank else {}
+        # On these cards vLLM's first choice is FlashInfer, which needs nvcc.
+        blackwell = any(int(gpu.capability) == 10 for gpu in hardware.gpus())
         return lora | {
+            "attention_backend": "FLASH_ATTN" if blackwell else None,
             "model": self.model.weights,
             "dtype": self.model.dtype,
             "quantization": "bitsandbytes" if self.model.load_in_4bit else None,
@@ -117,21 +120,19 @@ class VllmEngine:
             "seed": 0,
         }
 
-    def _run(self, jobs: Sequence[tuple[Tokens, Json, Adapter | None]]) -> Iterator[tuple[int, Any]]:
+    def _run(self, jobs: Sequence[tuple[Tokens, Json]], adapter: Adapter | None) -> Iterator[tuple[int, Any]]:
         """Queue every job, then yield outputs as they finish; `LLM.generate` would hold them to the end."""
         if not jobs:
             return
-        loras = [self._lora(adapter) for _, _, adapter in jobs]
-        engine = self._started(
-            length=max(len(prompt) + fields["max_tokens"] for prompt, fields, _ in jobs),
-            rank=max(lora_rank(adapter.rank) if adapter else 0 for _, _, adapter in jobs),
-        )
+        lora = self._lora(adapter)
+        length = max(len(prompt) + fields["max_tokens"] for prompt, fields in jobs)
+        engine = self._started(length, adapter)
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
         waiting = {}
         try:
-            for index, ((prompt, fields, _), lora) in enumerate(zip(jobs, loras, strict=True)):
+            for index, (prompt, fields) in enumerate(jobs):
                 name = str(next(self._names))
                 params = SamplingParams(**fields, output_kind=RequestOutputKind.FINAL_ONLY)
                 engine.add_request(name, {"type": "token", "prompt_token_ids": list(prompt)}, params, lora_request=lora)
@@ -144,10 +145,11 @@ class VllmEngine:
             if waiting:
                 engine.abort_request(list(waiting))
 
-    def _started(self, length: int, rank: int) -> Any:
-        if length > self.length or rank > self.rank:
+    def _started(self, length: int, adapter: Adapter | None) -> Any:
+        rank, layers = (lora_rank(adapter.rank), adapter.layers) if adapter else (0, self.layers)
+        if length > self.length or rank > self.rank or not layers <= self.layers:
             self.close()
-            self.length, self.rank = max(length, self.length), max(rank, self.rank)
+            self.length, self.rank, self.layers = max(length, self.length), max(rank, self.rank), layers | self.layers
         if self._llm is None:
             from vllm import LLM
 
@@ -183,5 +185,7 @@ def _score_job(queries: Sequence[Query]) -> tuple[Tokens, Json]:
 
 
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+# vLLM would compile this sampler at start-up, with an nvcc that a machine with only a driver lacks.
+os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
 # In-process, the engine needs no `__main__` guard in a user's script, and its errors reach us as they are.
 os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")

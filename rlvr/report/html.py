@@ -59,7 +59,7 @@ def render(run: Findings, others: Sequence[Findings], comparison: Json | None) -
         others=others,
         result=result,
         comparison=comparison,
-        audit=next(iter(run.of_kind("audit")), None),
+        audit=max(run.of_kind("audit"), key=_thoroughness, default=None),
         problems=problems,
         labels=html_problems.LABELS,
         filters=html_problems.filters(problems),
@@ -71,6 +71,11 @@ def render(run: Findings, others: Sequence[Findings], comparison: Json | None) -
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "base-uri 'none'; form-action 'none'",
     )
+
+
+def _thoroughness(audit: Json) -> tuple[bool, int]:
+    """A quick audit must not hide what a fuller one found."""
+    return "limit" not in audit.get("options", {}), sum(check["status"] != "not run" for check in audit["checks"])
 
 
 def _spelled_out(value: Any) -> Any:

@@ -65,6 +65,8 @@ def cautions(result: Json) -> list[str]:
             else "None is left without them."
         )
         found.append(f"{result['flagged']} test problem(s) overlap the train split. {without}")
+    if "tuned" in result and result.get("flagged", 0) is None:
+        found.append("The training problems are not at hand, so nothing shows that these were held out from them.")
     if result.get("identical") == 1:
         found.append("Every tuned completion equals the base's. The adapter is active, but too weak to change a token.")
     if max(arm["cut_off"] for arm in arms) > 0.1:

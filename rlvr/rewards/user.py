@@ -68,13 +68,16 @@ def user_verifier(spec: str) -> Verifier:
 def _judging(user: UserFunction) -> Check:
     judge = user.caller(2, "cut_off", "f(completion, gold) or f(completion, gold, cut_off)")
     extract = _companion(user, "extract_answer", "extract_answer(text)")
+    extract_is_ours = getattr(user.module, "extract_answer", extract_answer) is extract_answer
 
     def check(completion: str, gold: str, cut_off: bool) -> Verdict:
         if not _is_bool(correct := judge(completion, gold, cut_off)):
             raise TypeError(f"the verifier returned {reprlib.repr(correct)}, not True or False")
         spans, tagged = answer_spans(completion, cut_off, gold)
         span = spans[-1] if spans else None
-        answer = _as_answer(extract(completion)) if extract else span and completion[span[0] : span[1]]
+        answer = _as_answer(extract(completion)) if extract else None
+        if answer is None and extract_is_ours and span:  # ours reads only numbers, and this task may have none
+            answer = completion[span[0] : span[1]]
         return Verdict(answer, bool(correct), tagged, span)
 
     return check

@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import Any
 
 os.environ.setdefault("UNSLOTH_VLLM_STANDBY", "1")  # vLLM lends its cache memory to the backward pass
+# Merged rollouts add the adapter into the 16-bit weights, which rounds a small update away.
+os.environ.setdefault("UNSLOTH_VLLM_MERGED_ROLLOUT", "0")
+# Wherever it finds nvcc, Unsloth forces FlashInfer's sampler on, and vLLM refuses that on a T4.
+os.environ.setdefault("UNSLOTH_VLLM_NO_FLASHINFER", "1")
 os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", str(Path.home() / ".cache" / "rlvr" / "unsloth"))
 unsloth = import_module("unsloth")
 
@@ -30,6 +34,8 @@ ARGUMENTS = {"use_vllm": True, "vllm_mode": "colocate", "use_cpu": False, "gradi
 
 def load_policy(plan: Plan) -> Policy:
     check_patched()
+    if plan.model.dtype == "float32":
+        raise UserError("Unsloth's engine takes 16-bit weights only. Leave out --dtype, or pass --backend vllm.")
     if plan.settings.gpu_memory:
         os.environ["UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE"] = "1"
     network, tokenizer = unsloth.FastLanguageModel.from_pretrained(**model_arguments(plan))

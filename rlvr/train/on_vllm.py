@@ -1,6 +1,7 @@
 """Training on several GPUs: PEFT, and on each rank a vLLM engine that TRL keeps in step with the adapter."""
 
 from rlvr import hardware
+from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.model.rollout_engine import RolloutEngine
 from rlvr.model.transformers_engine import load_network
@@ -19,6 +20,11 @@ def load_policy(plan: Plan) -> Policy:
         raise UserError(
             "TRL hands the adapter to vLLM by merging it, and 4-bit weights round the update away. "
             "Leave out --load-in-4bit, or train on one GPU with --backend unsloth."
+        )
+    if plan.model.dtype == "bfloat16":
+        warn(
+            "TRL merges the adapter into vLLM's weights, where bfloat16 rounds part of a small update away, "
+            "so rollouts and validation lag the adapter. --dtype float16 is eight times finer."
         )
     cuda = bool(hardware.gpus())  # there TRL's own Triton kernel computes the log-probabilities
     network = with_adapter(load_network(plan.model, fast=not cuda), plan)

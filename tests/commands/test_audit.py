@@ -63,8 +63,9 @@ def test_controls_and_other_data_are_all_measured(rlvr, run, colours):
     found = statuses(rlvr("audit", *flags, "--json"))
     assert "not run" not in found.values()
     assert (found["transfer"], found["random_reward"], found["format_reward"]) == ("fails", "holds", "holds")
+    rlvr("audit", "--limit", 5, "--samples", 2)  # a quick look afterwards must not hide the controls
     assert rlvr("report").code == 0
-    assert "random rewards" in (run / "report.html").read_text()
+    assert "random rewards does not reproduce" in (run / "report.html").read_text()
 
 
 def test_a_gain_that_many_tries_give_the_base_too_is_only_sharpening(rlvr, run):
@@ -76,3 +77,12 @@ def test_a_prompt_or_a_control_that_matches_the_lift_explains_it():
     assert checks.weak_baseline(headline, nothing, "4-shot", 0.5).status == "fails"
     assert checks.control(headline, headline, nothing, "random rewards").status == "fails"
     assert checks.control(Lift(400, 20, 6), nothing, Lift(400, 30, 22), "random rewards").status == "inconclusive"
+
+
+def test_a_small_real_remainder_does_not_make_a_check_hold():
+    assert checks.transfer(Lift(300, 69, 9), Lift(300, 30, 9), "other").status == "inconclusive"
+
+
+def test_training_problems_are_no_evidence_of_transfer(rlvr, run, colours):
+    seen = tiny.write_rows(Path("seen.jsonl"), read_rows(colours / "train.jsonl"))
+    assert statuses(rlvr("audit", "--other", seen, "--samples", 2, "--json"))["transfer"] == "not run"

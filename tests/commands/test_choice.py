@@ -91,3 +91,10 @@ def test_a_dominant_letter_is_warned_of_and_an_adapter_is_paired(choice, random_
 def test_bad_input_never_shrinks_n(content, flags, words, choice):
     Path("bad.csv").write_text(content)
     choice("bad.csv", *flags).fails_with(*words)
+
+
+def test_labels_that_count_from_one_are_followed_and_a_skipped_letter_is_refused(choice):
+    row = {"question": "Which?", "choices": {"text": ["a", "b"], "label": ["1", "2"]}, "answerKey": "2"}
+    assert rows(choice(tiny.write_rows(Path("arc.jsonl"), [row]), "--json"))[0]["gold"] == "B"
+    Path("gap.csv").write_text("question,A,B,C,D,answer\nWhich?,a,,c,d,C\n")
+    choice("gap.csv").fails_with("skips an option")

@@ -35,3 +35,10 @@ def test_the_demos_splits_share_no_problem(rlvr):
     questions = [p.question for p in (*splits.train, *splits.validation, *splits.test, *load_test("demo-unseen").test)]
     assert len(set(questions)) == len(questions)
     assert not leaks(splits.test, splits)
+
+
+def test_a_named_corpus_is_searched_in_all_its_splits(rlvr):
+    from rlvr.data import load_test
+
+    tiny.write_rows(Path("test.jsonl"), rows(load_test("demo-unseen").test[0].question))
+    assert rlvr("contamination", "--data", "test.jsonl", "--corpus", "demo-unseen", "--json").json["flagged"]

@@ -110,3 +110,24 @@ def test_an_engine_that_drops_the_adapter_is_caught(rlvr, run, monkeypatch):
     serve = TransformersEngine._server
     monkeypatch.setattr(TransformersEngine, "_server", lambda self, adapter: serve(self, None))
     rlvr("eval").fails_with("same log-probabilities")
+
+
+def test_a_run_finds_its_moved_files_and_notices_changed_ones(rlvr, guesser, colours):
+    flags = ["--model", guesser, "--instruction", "", "--shots", 0, "--max-tokens", 12, "--steps", 2]
+    rlvr("train", *flags, "--data", shutil.copytree(colours, "old"))
+    Path("old").rename("new")
+    assert "already finished" in rlvr("train", *flags, "--data", "new").err
+    assert rlvr("eval", "--json").json["flagged"] == 0
+    tiny.write_rows(Path("new/train.jsonl"), read_rows(Path("new/train.jsonl"))[:50])
+    assert rlvr("eval", "--json").json["flagged"] is None
+    assert "nothing shows that these were held out" in rlvr("eval").out
+
+
+def test_other_weights_under_a_runs_adapter_draw_a_warning(rlvr, run, random_model):
+    assert "was trained with revision" in rlvr("eval", "--model", random_model, "--run", run, "--limit", 1).err
+
+
+def test_golds_that_fail_the_verifier_are_refused_by_every_scoring_command(rlvr, run):
+    words = tiny.write_rows(Path("words.jsonl"), [{"question": "Where?", "answer": "Paris"}])
+    for command in ("eval", "passk"):
+        rlvr(command, "--data", words).fails_with("--verifier")

@@ -7,7 +7,7 @@ import pytest
 from rlvr.eval.passk import pass_at_k
 from tests import tiny
 
-CODE = {"prompt": "def one():\n", "entry_point": "one", "test": "def check(f):\n    assert f() == 1\n"}
+CODE = {"entry_point": "one", "test": "def check(f):\n    assert f() == 1\n"}
 
 
 def test_the_curve_follows_from_the_counts(rlvr, run):
@@ -23,13 +23,20 @@ def test_the_curve_follows_from_the_counts(rlvr, run):
 def test_impossible_values_of_k_are_refused(rlvr, run):
     rlvr("passk", "--samples", 4, "--k", 5).fails_with("pass@5", "--samples 5")
     rlvr("passk", "--temperature", 0, "--k", 2).fails_with("Greedy")
+    Path("greedy.toml").write_text("temperature = 0")
+    rlvr("passk", "--config", "greedy.toml", "--samples", 4).fails_with("Greedy")
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 def test_code_is_run_only_with_consent_and_serves_as_a_reward(rlvr):
     bodies = ["return 1", "return 2"]
-    coder = tiny.save_guesser(Path("coder"), lambda row, rng: f"def one(): {rng.choice(bodies)}")
-    tasks = [CODE | {"prompt": f"# {row['question']}"} for row in tiny.colour_problems()[:40]]
+    coder = tiny.save_guesser(
+        Path("coder"),
+        lambda row, rng: f"def one(): {rng.choice(bodies)}",
+        steps=100,
+        ask=lambda row, rng: f"<|user|>def one():  # {row['question']}\n",
+    )
+    tasks = [CODE | {"prompt": f"def one():  # {row['question']}\n"} for row in tiny.colour_problems()[:40]]
     flags = [
         "--model",
         coder,

@@ -68,6 +68,7 @@ def test_a_disk_that_refuses_a_checkpoint_loses_nothing(rlvr, command, unbroken)
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     refused.fails_with("Free some disk space")
     assert outcome(RUN)[0] == before
+    assert "This adapter is from step 4" in rlvr("eval").err
     rlvr(*command, "--steps", 8)
     assert outcome(RUN) == unbroken
 
@@ -89,3 +90,9 @@ def test_overwrite_replaces_only_what_rlvr_wrote(rlvr, recipe, run):
 def test_two_trainers_cannot_share_a_folder(rlvr, recipe):
     with RUN.lock():
         rlvr("train", *recipe).fails_with("Another trainer")
+
+
+def test_repeating_a_stopped_command_with_overwrite_resumes_it(rlvr, python, command, unbroken, run):
+    assert python(KILLER, "SIGTERM", *command, "--steps", 8, "--overwrite").code == 128 + signal.SIGTERM
+    assert "Resuming from step 3" in rlvr(*command, "--steps", 8, "--overwrite").err
+    assert outcome(RUN) == unbroken

@@ -27,7 +27,7 @@ def test_vllms_loader_binds_our_adapter_to_every_linear_layer(trained, guesser, 
         str(trained / "lora"),
         {name.rpartition(".")[2] for name in layers},
         helper,
-        1,
+        lora_model_id=1,
         device="cpu",
         dtype=torch.float32,
     )

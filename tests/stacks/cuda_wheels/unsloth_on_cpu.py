@@ -7,12 +7,15 @@ refuses a call that comes while it sleeps or without the live adapter.
 import inspect
 import os
 import sys
+from dataclasses import replace
 from importlib import import_module
 from types import SimpleNamespace
 
 os.environ |= {"UNSLOTH_ALLOW_CPU": "1", "TORCHDYNAMO_DISABLE": "1", "UNSLOTH_COMPILE_LOCATION": "unsloth_cache"}
 on_unsloth = import_module("rlvr.train.on_unsloth")
-import_module("unsloth.models.rl")._patch_trl_rl_trainers_impl("grpo_trainer")  # skipped on import without a GPU
+patches = import_module("unsloth.models.rl")  # without a GPU, the import leaves these two out
+patches._patch_trl_rl_trainers_impl("grpo_trainer")
+patches.patch_trl_vllm_generation()
 
 from rlvr import cli, hardware  # noqa: E402
 from rlvr.model import Decoding, Request  # noqa: E402
@@ -81,11 +84,13 @@ def stand_in(plan):
 def load_policy(plan, real=on_unsloth.load_policy):
     on_unsloth.unsloth = SimpleNamespace(FastLanguageModel=stand_in(plan))
     on_unsloth.hardware = SimpleNamespace(gpus=lambda: [hardware.Gpu("none", 24, 8, "580")])
-    return real(plan)
+    model = replace(plan.model, dtype="bfloat16")  # only the stand-in is asked for it
+    return real(replace(plan, task=replace(plan.task, prompter=replace(plan.task.prompter, model=model))))
 
 
 generation = import_module("trl.generation.vllm_generation")
-generation.SamplingParams = SimpleNamespace  # Unsloth blocks vLLM's imports without a driver
+# Without a driver, Unsloth blocks vLLM's imports.
+generation.SamplingParams, generation.is_vllm_available = SimpleNamespace, lambda: True
 on_unsloth.load_policy = load_policy
 on_unsloth.ARGUMENTS |= {"use_cpu": True, "gradient_checkpointing": False}
 hardware.training_backend = lambda _: "unsloth"
