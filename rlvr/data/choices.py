@@ -106,7 +106,7 @@ def _from_record(record: Record, subject: str) -> Question:
     return _question(record.where, str(subject), record.text(question), options, gold)
 
 
-def _lettered(record: Record) -> list[object]:
+def _lettered(record: Record) -> list:
     """Columns A, B and so on, up to the last filled one."""
     cells = [record.get(letter) for letter in ascii_uppercase]
     filled = [cell for cell in cells if cell]

@@ -100,7 +100,7 @@ class VllmEngine:
 
     def arguments(self) -> Json:
         """What `LLM` is started with."""
-        lora = {"enable_lora": True, "max_lora_rank": self.rank, "max_loras": 1} if self.rank else {}
+        lora: Json = {"enable_lora": True, "max_lora_rank": self.rank, "max_loras": 1} if self.rank else {}
         # By default vLLM adapts the output layer too, which costs time and breaks scored prompts on its CPU build.
         lora |= {"lora_target_modules": sorted(self.layers)} if self.rank else {}
         # On these cards vLLM's first choice is FlashInfer, which needs nvcc.
