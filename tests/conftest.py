@@ -120,7 +120,7 @@ def trained(workshop, recipe):
     """A finished run. Tests that write to it take `run` instead."""
     from rlvr.cli import main
 
-    main([str(word) for word in ("train", *recipe, "--steps", 30, "--run", workshop / "run")])
+    main([str(word) for word in ("train", *recipe, "--steps", 50, "--run", workshop / "run")])
     return workshop / "run"
 
 

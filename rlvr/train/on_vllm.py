@@ -1,5 +1,9 @@
 """Training on several GPUs: PEFT, and on each rank a vLLM engine that TRL keeps in step with the adapter."""
 
+from functools import partial
+
+from trl.generation import vllm_generation
+
 from rlvr import hardware
 from rlvr.console import warn
 from rlvr.errors import UserError
@@ -26,7 +30,9 @@ def load_policy(plan: Plan) -> Policy:
             "TRL merges the adapter into vLLM's weights, where bfloat16 rounds part of a small update away, "
             "so rollouts and validation lag the adapter. --dtype float16 is eight times finer."
         )
-    cuda = bool(hardware.gpus())  # there TRL's own Triton kernel computes the log-probabilities
+    # TRL has no setting for it, and vLLM would take the precision that the model was published in.
+    vllm_generation.LLM = partial(vllm_generation.LLM, dtype=plan.model.dtype)
+    cuda = bool(hardware.gpus())  # only the tests come here without one, where TRL's Triton kernel cannot run
     network = with_adapter(load_network(plan.model, fast=not cuda), plan)
     arguments = {
         "use_vllm": True,

@@ -21,7 +21,7 @@ def test_the_record_says_what_was_trained(trained, guesser):
     record = json.loads((trained / "run.json").read_text())
     assert (record["format"], record["model"]["name"], record["model"]["dtype"]) == (1, str(guesser), "float32")
     assert [record["data"][name]["n"] for name in ("train", "validation", "test")] == [108, 12, 60]
-    assert record["finished"] == {"steps": 30, "adapter_step": 30}
+    assert record["finished"] == {"steps": 50, "adapter_step": 50}
 
 
 def test_flags_override_the_file_which_overrides_the_preset(rlvr, recipe):
@@ -35,12 +35,12 @@ def test_keep_best_publishes_the_checkpoint_that_validated_best(rlvr, recipe):
     """An extra reward that turns against right answers makes the last weights the worse ones."""
     Path("turn.py").write_text(
         "from itertools import count\ncalls = count()\n"
-        "def turn(completion, gold):\n    return -5.0 * (gold in completion and next(calls) > 900)\n"
+        "def turn(completion, gold):\n    return -5.0 * (gold in completion and next(calls) > 1900)\n"
     )
-    flags = ["--steps", 40, "--validate-every", 4, "--keep", "best", "--reward", "turn.py:turn", "--on-trouble", "warn"]
+    flags = ["--steps", 56, "--validate-every", 4, "--keep", "best", "--reward", "turn.py:turn", "--on-trouble", "warn"]
     result = rlvr("train", *recipe, *flags, "--json").json
     scores, step = result["validation"], result["adapter_step"]
-    assert scores[str(step)] == max(list(scores.values())[1:]) > scores["40"]
+    assert scores[str(step)] == max(list(scores.values())[1:]) > scores["56"]
     kept = Path(f"grpo-reasoner/checkpoints/checkpoint-{step}/adapter_model.safetensors")
     assert Path("grpo-reasoner/lora/adapter_model.safetensors").read_bytes() == kept.read_bytes()
 

@@ -11,7 +11,8 @@ ON_UNSLOTH = Path(__file__).with_name("unsloth_on_cpu.py")
 
 
 def test_the_patched_trainer_keeps_our_settings_learns_as_trl_does_and_resumes(rlvr, python, recipe):
-    command = ["train", *recipe, "--generations", 3, "--micro-batch", 6, "--json"]
+    slowly = [word if word != "5e-3" else "3e-4" for word in recipe]  # or rounding soon flips a sampled token
+    command = ["train", *slowly, "--generations", 3, "--micro-batch", 6, "--json"]
     first, resumed = (python(ON_UNSLOTH, *command, "--steps", steps) for steps in (2, 4))
     assert (first.code, resumed.code, "Resuming from step 2" in resumed.err) == (0, 0, True), first.err + resumed.err
     assert rlvr(*command, "--steps", 4, "--run", "reference").code == 0

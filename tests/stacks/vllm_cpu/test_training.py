@@ -4,9 +4,14 @@ from statistics import fmean
 
 from rlvr.files import read_rows
 
-EAGER = """
-import functools, rlvr.cli, vllm._custom_ops, trl.generation.vllm_generation as generation
-generation.LLM = functools.partial(generation.LLM, enforce_eager=True)  # compiling takes minutes on a CPU
+ON_CPU = """
+import rlvr.cli, trl.generation.vllm_generation as generation, vllm._custom_ops
+
+def eager(**arguments):  # compiling takes minutes on a CPU
+    assert arguments["dtype"] == "float32"
+    return vllm.LLM(**arguments, enforce_eager=True)
+
+generation.LLM = eager
 vllm._custom_ops._supports_onednn = False  # it keeps a packed copy of the weights, which no update reaches
 rlvr.hardware.training_backend = lambda _: "vllm"
 rlvr.cli.main()
@@ -18,7 +23,7 @@ def test_reward_rises_with_rollouts_from_trls_own_vllm(python, recipe, tmp_path,
     with socket.create_server(("127.0.0.1", 0)) as server:
         monkeypatch.setenv("MASTER_PORT", str(server.getsockname()[1]))
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
-    result = python("-c", EAGER, "train", *recipe, "--backend", "vllm", "--steps", 30, "--json").json
+    result = python("-c", ON_CPU, "train", *recipe, "--backend", "vllm", "--steps", 80, "--json").json
     steps = read_rows(Path(tmp_path, "grpo-reasoner/metrics.jsonl"))[1:]
-    assert result["steps"] == 30
-    assert fmean(row["correct"] for row in steps[-3:]) > fmean(row["correct"] for row in steps[:3]) + 0.2
+    assert result["steps"] == 80
+    assert fmean(row["correct"] for row in steps[-10:]) > fmean(row["correct"] for row in steps[:5]) + 0.2
