@@ -6,8 +6,9 @@ Later layers win: defaults, the preset, the experiment files, `--config`, flags.
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+from cyclopts import Parameter
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rlvr import hardware
@@ -15,6 +16,8 @@ from rlvr.errors import UserError
 from rlvr.files import Json
 
 Preset = Literal["gsm8k", "gsm8k-small", "demo"]
+Switch = Annotated[bool, Parameter(negative=())]
+"""A flag that no file can turn on, and so needs no `--no-` twin."""
 S = TypeVar("S", bound="Strict")
 
 

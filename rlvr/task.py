@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlvr.config import DataSettings, Settings, Strict, TaskSettings
+from rlvr.config import DataSettings, Settings, Strict, Switch, TaskSettings
 from rlvr.console import track
 from rlvr.data import Document, Layout, Overlap, Problem, Splits, find_overlap, load_splits
 from rlvr.data.sources import HUB_NAMES
@@ -22,9 +22,9 @@ COPIES = ("exact", "copy")
 class CodeConsent(Strict):
     """Never read from a run or a config file: the user says it each time."""
 
-    allow_code: bool = False
+    allow_code: Switch = False
     """Run the code that the model writes, in a sandbox."""
-    unsafe_no_sandbox: bool = False
+    unsafe_no_sandbox: Switch = False
     """With --allow-code, run that code with no sandbox, as you, on your files."""
 
 

@@ -16,7 +16,7 @@ from rlvr.commands.child import ChildFailed, run_apart
 from rlvr.commands.options import DecodeOptions
 from rlvr.commands.passk import DRAWS
 from rlvr.commands.subject import Subject
-from rlvr.config import TaskSettings, only
+from rlvr.config import Switch, TaskSettings, only
 from rlvr.console import duration, note
 from rlvr.errors import UserError
 from rlvr.files import Json
@@ -39,7 +39,7 @@ class Options(TaskSettings, DecodeOptions):
     """Multiple-choice questions, as for `rlvr choice --data`."""
     samples: int | None = Field(default=None, ge=2)
     """Completions drawn for each problem in the pass@k check: 8 by default."""
-    controls: bool = False
+    controls: Switch = False
     """Train again twice: on random rewards, and on the format reward alone."""
 
 

@@ -10,7 +10,7 @@ from rlvr import hardware
 from rlvr.commands.child import run_apart
 from rlvr.commands.options import LayeredOptions
 from rlvr.commands.train import choose, resolve
-from rlvr.config import PRESET_GIB, PRESETS, ModelSettings, Settings, TaskSettings, only
+from rlvr.config import PRESET_GIB, PRESETS, ModelSettings, Settings, Switch, TaskSettings, only
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import open_model
@@ -22,7 +22,7 @@ CAPABILITY = 7.5
 
 
 class Options(CodeConsent, TaskSettings, LayeredOptions):
-    smoke: bool = False
+    smoke: Switch = False
     """Also train two steps and evaluate a few problems on the real back end, in a scratch folder."""
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from rlvr.commands import evaluate
 from rlvr.commands.options import RunOptions
 from rlvr.commands.subject import PROMPT_SETTINGS, Subject
-from rlvr.config import ModelSettings, build, only
+from rlvr.config import ModelSettings, Switch, build, only
 from rlvr.console import note, warn
 from rlvr.errors import UserError
 from rlvr.eval.arms import PROBE
@@ -29,7 +29,7 @@ class Options(RunOptions):
     """Where the run's base model is now, if its folder has moved."""
     dtype: Literal["float32", "float16", "bfloat16"] = "float32"
     """Precision of the saved weights. 16 bits halve the size but can round a small update away."""
-    overwrite: bool = False
+    overwrite: Switch = False
     """Replace an earlier export."""
 
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from rlvr.commands.options import SubjectOptions
 from rlvr.commands.subject import Subject
-from rlvr.config import ModelSettings, build, only
+from rlvr.config import ModelSettings, Switch, build, only
 from rlvr.console import note
 from rlvr.data.pairs import Pair, PairFile, read_pairs
 from rlvr.errors import UserError
@@ -53,7 +53,7 @@ class Options(ModelSettings, SubjectOptions):
     """The most tokens in an answer from base or tuned; 512 by default."""
     prompt_style: Literal["auto", "chat", "plain"] = "auto"
     """How base and tuned are asked; auto is chat for an instruct model and plain for a pretrained one."""
-    fresh: bool = False
+    fresh: Switch = False
     """Ignore saved completions and saved verdicts."""
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from pydantic import Field
 
-from rlvr.config import Preset, Strict, flag, read_config
+from rlvr.config import Preset, Settings, Strict, Switch, flag, read_config
 from rlvr.files import Json
 from rlvr.run import DEFAULT, Run
 from rlvr.task import CodeConsent, portable
@@ -42,12 +42,12 @@ class SubjectOptions(LayeredOptions):
     """A LoRA folder from any PEFT trainer, in place of the run's."""
     limit: int | None = Field(default=None, ge=1)
     """Use only the first N items."""
-    fresh: bool = False
+    fresh: Switch = False
     """Ignore saved completions and scores."""
 
 
 class DecodeOptions(CodeConsent, SubjectOptions):
-    trust_run: bool = False
+    trust_run: Switch = False
     """Execute the Python file that the run names as its verifier."""
 
 
@@ -55,7 +55,7 @@ def arguments(values: Json) -> list[str]:
     """Options as the flags that would set them."""
     words = []
     for name, value in values.items():
-        if value is None:
+        if value is None or (value is False and name not in Settings.model_fields):
             continue
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))

@@ -1,18 +1,15 @@
 """`rlvr samples`: pick the problems of a saved evaluation that are worth reading."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
 from pydantic import Field
 
 from rlvr.commands.options import RunOptions
+from rlvr.config import Switch
 from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.saved import Saved, main_evaluation, open_saved, outcome, results_of, was_cut_off
-
-Switch = Annotated[bool, Parameter(negative=())]
 
 
 class Options(RunOptions):

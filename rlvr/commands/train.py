@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from rlvr import hardware
 from rlvr.commands.options import LayeredOptions, command_line
-from rlvr.config import Settings, build, default_preset, layered, only, preset_layer
+from rlvr.config import Settings, Switch, build, default_preset, layered, only, preset_layer
 from rlvr.console import note, warn
 from rlvr.errors import Interrupted, UserError
 from rlvr.eval.validation import validate
@@ -22,7 +22,7 @@ from rlvr.train.record import check_same, describe
 
 
 class Options(CodeConsent, Settings, LayeredOptions):
-    overwrite: bool = False
+    overwrite: Switch = False
     """Replace the run that the folder holds, unless it is this one, unfinished."""
 
 

@@ -35,7 +35,7 @@ def test_keep_best_publishes_the_checkpoint_that_validated_best(rlvr, recipe):
     """An extra reward that turns against right answers makes the last weights the worse ones."""
     Path("turn.py").write_text(
         "from itertools import count\ncalls = count()\n"
-        "def turn(completion, gold):\n    return -5.0 * (gold in completion and next(calls) > 1900)\n"
+        "def turn(completion, gold):\n    return -5.0 * (next(calls) > 2800 and gold in completion)\n"
     )
     flags = ["--steps", 56, "--validate-every", 4, "--keep", "best", "--reward", "turn.py:turn", "--on-trouble", "warn"]
     result = rlvr("train", *recipe, *flags, "--json").json
