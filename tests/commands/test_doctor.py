@@ -44,11 +44,13 @@ def test_a_broken_driver_is_not_taken_for_no_gpu(card, rlvr):
     assert "FIX gpu" in rlvr("doctor").out
 
 
-def test_each_fault_comes_with_its_fix(card, rlvr, colours):
+def test_each_fault_comes_with_its_fix(card, rlvr, colours, monkeypatch):
     card(mib=15360, driver="535.1")
-    found = rlvr("doctor", "--preset", "gsm8k", "--model", "./absent", "--data", colours)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
+    found = rlvr("doctor", "--preset", "gsm8k", "--data", colours)
     assert found.code == 2
-    assert all(fix in found.out for fix in ("driver 580", "--preset gsm8k-small", "`cuda` extra", "no model folder"))
+    assert all(fix in found.out for fix in ("driver 580", "--preset gsm8k-small", "`cuda` extra", "unreachable"))
     assert "ok  packages" in found.out
 
 

@@ -100,7 +100,8 @@ def test_results_go_into_the_default_run(rlvr, tmp_path, pairs, random_model, ra
     from rlvr.run import DEFAULT, Run
 
     settings = Settings(model=str(random_model), data="demo", shots=2, instruction="Use tags. " * 300)
-    Run(DEFAULT).write({"settings": settings.model_dump(), "model": open_model(settings).record})
+    record = {"settings": settings.model_dump(), "model": open_model(settings).record}
+    Run(DEFAULT).write(record | {"hardware": {"gpus": []}, "finished": None})
     shutil.copytree(random_adapter, Run(DEFAULT).lora)
     prompts = tiny.write_rows(tmp_path / "prompts.jsonl", [{"prompt": "Why?"}])
     for data in (pairs, prompts):  # the run's instruction would overflow the context if it were used
