@@ -139,7 +139,7 @@ def control(headline: Lift, own: Lift, against_control: Lift, reward: str) -> Fi
     return _survives(
         headline,
         against_control,
-        f"the control gains {points(own.value)}; the run is {_figure(against_control)} from it",
+        f"control minus base {points(own.value)}; tuned minus control {_figure(against_control)}",
         f"Training on {reward} does not reproduce the lift.",
         f"Training on {reward} reproduces most of the lift.",
     )

@@ -108,7 +108,9 @@ class Evidence:
         return checks.perplexity(perplexity.perplexity(options))
 
     def multiple_choice(self, data: str) -> Finding:
-        return checks.multiple_choice(choice.choice(_options(choice, self._without_data | {"data": data, "shots": 0})))
+        # The audit's --shots is about the task's prompt, not this one.
+        values = {key: value for key, value in self._without_data.items() if key != "shots"} | {"data": data}
+        return checks.multiple_choice(choice.choice(_options(choice, values)))
 
     def control(self, lora: Path, reward: str) -> Finding:
         try:

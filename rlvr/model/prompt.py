@@ -32,7 +32,8 @@ _PLAIN = (
     "{% else %}{{ m.content ~ '\\n\\n' }}{% endif %}"
     "{% endfor %}"
 )
-_PLAIN_CODE = "{{ messages[-1].content }}"
+# Many tokenizers join a line break to the indent after it, so a final one alone reads as the end of the function.
+_PLAIN_CODE = "{{ messages[-1].content | trim }}"
 _FOLD_SYSTEM_INTO_USER = (
     "{% if messages[0].role == 'system' %}{% set messages = "
     "[{'role': 'user', 'content': messages[0].content ~ '\\n\\n' ~ messages[1].content}] + messages[2:] %}"

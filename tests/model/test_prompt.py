@@ -79,3 +79,9 @@ def test_a_style_that_the_template_cannot_give_is_refused(prompter):
         prompter({"template": None}, prompt_style="chat")
     with pytest.raises(UserError, match="no thinking switch"):
         prompter(thinking=True)
+
+
+def test_a_plain_code_prompt_leaves_its_last_line_break_to_the_model(prompter):
+    model = prompter().model
+    plain = Prompter(model, design_prompt(model, TaskSettings(prompt_style="plain"), code=True))
+    assert plain.text('def f():\n    """Doc."""\n') == '<s>def f():\n    """Doc."""'
