@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -36,6 +36,28 @@ def write_json(path: Path, value: Any) -> None:
 def write_rows(path: Path, rows: Iterable[Json]) -> None:
     with replacing(path) as file:
         file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[Callable[[Json], object]]:
+    """Add rows to a log, each in one write. The line break leads, so a line that a kill cut short spoils no other."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab", buffering=0) as file:
+        yield lambda row: file.write(b"\n" + json.dumps(row, separators=(",", ":")).encode())
+
+
+def read_appended(path: Path, *fields: str) -> Iterator[tuple[Any, ...]]:
+    """These fields of each whole row of such a log, which may not exist yet."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for line in file:
+            try:
+                row = json.loads(line)
+                values = tuple(row[field] for field in fields)
+            except (ValueError, KeyError, TypeError):
+                continue
+            yield values
 
 
 def read_json(path: Path) -> Json:

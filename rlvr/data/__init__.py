@@ -6,23 +6,19 @@ splits (`sources`, `splitting`). `overlap` finds test items in other splits or i
 
 from rlvr.data.columns import Layout
 from rlvr.data.corpus import Document, read_corpus
-from rlvr.data.csv_records import Row, csv_rows
+from rlvr.data.csv_records import csv_rows
 from rlvr.data.formats import read_records
 from rlvr.data.hub import hub_records
 from rlvr.data.overlap import Overlap, find_overlap
 from rlvr.data.problem import Problem, Splits
-from rlvr.data.record import Number, Record
 from rlvr.data.sources import load_splits, load_test
 from rlvr.data.text import open_text
 
 __all__ = [
     "Document",
     "Layout",
-    "Number",
     "Overlap",
     "Problem",
-    "Record",
-    "Row",
     "Splits",
     "csv_rows",
     "find_overlap",

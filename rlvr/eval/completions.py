@@ -4,13 +4,12 @@ Each is filed under a hash of all that decides it: model, precision, engine, ada
 decoding and seed. The verifier is not among them, so a new verifier regrades without decoding.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from rlvr.console import note, track
-from rlvr.files import Json, digest
+from rlvr.files import Json, appending, digest, read_appended
 from rlvr.model import Decoding, Generator, Request, Tokens
 
 
@@ -28,14 +27,11 @@ class Store:
         if found:
             note(f"Reusing {len(found)} saved completions; {len(missing)} to decode")
         if missing:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
             pending = list(missing)
-            with self.path.open("ab", buffering=0) as file:
+            with appending(self.path) as save:
                 for index, ids in track(engine.generate(list(missing.values()), decoding), "Decoding", len(missing)):
                     found[pending[index]] = ids
-                    row = {"key": pending[index], "budget": decoding.max_tokens, "ids": ids}
-                    # The line break leads, so a line that a kill cut short spoils no other.
-                    file.write(b"\n" + json.dumps(row, separators=(",", ":")).encode())
+                    save({"key": pending[index], "budget": decoding.max_tokens, "ids": ids})
         return [found[key] for key in keys]
 
     def count_missing(self, requests: Sequence[Request], decoding: Decoding) -> int:
@@ -51,16 +47,10 @@ class Store:
 
     def _read(self, keys: set[str], decoding: Decoding) -> dict[str, Tokens]:
         """A completion that ended by itself serves any budget that it fits in; one that was cut off, only its own."""
-        found: dict[str, Tokens] = {}
-        if self.fresh or not self.path.exists():
-            return found
-        with self.path.open("rb") as file:
-            for line in file:
-                try:
-                    row = json.loads(line)
-                    key, budget, ids = row["key"], row["budget"], row["ids"]
-                except (ValueError, KeyError, TypeError):
-                    continue
-                if key in keys and (budget == decoding.max_tokens or len(ids) < min(budget, decoding.max_tokens)):
-                    found[key] = tuple(ids)
-        return found
+        if self.fresh:
+            return {}
+        return {
+            key: tuple(ids)
+            for key, budget, ids in read_appended(self.path, "key", "budget", "ids")
+            if key in keys and (budget == decoding.max_tokens or len(ids) < min(budget, decoding.max_tokens))
+        }

@@ -1,6 +1,5 @@
 """A judge behind an endpoint. Replies cost money, so each is saved on arrival and never asked for twice."""
 
-import json
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -12,7 +11,7 @@ from rlvr.console import note, track
 from rlvr.errors import UserError
 from rlvr.eval.endpoint import Endpoint, Reply
 from rlvr.eval.judge import Choice, Comparison, Verdict
-from rlvr.files import Json, digest
+from rlvr.files import Json, appending, digest, read_appended
 
 ASK = ' Compare them in a few sentences, then end with one last line: "Verdict: A" or "Verdict: B".'
 _CHOICES: dict[str, Choice] = {"a": "A", "b": "B", "tie": "tie"}
@@ -47,9 +46,8 @@ class RemoteJudge:
         replies: dict[str, Reply] = {}
         failures: list[str] = []
         stop = Event()
-        self.saved.parent.mkdir(parents=True, exist_ok=True)
         with (
-            self.saved.open("ab", buffering=0) as file,
+            appending(self.saved) as save,
             self.endpoint.connect() as client,
             ThreadPoolExecutor(self.concurrency) as pool,
         ):
@@ -63,9 +61,7 @@ class RemoteJudge:
                     failures.append(f"No verdict on {missing[key].where}. {error}")
                     stop.set()
                     return
-                row = {"key": key, "budget": self.endpoint.max_tokens} | asdict(replies[key])
-                # The line break leads, so a line that a kill cut short spoils no other.
-                file.write(b"\n" + json.dumps(row).encode())
+                save({"key": key, "budget": self.endpoint.max_tokens} | asdict(replies[key]))
 
             try:
                 jobs = [pool.submit(fetch, key) for key in missing]
@@ -83,19 +79,13 @@ class RemoteJudge:
 
     def _read(self, keys: set[str]) -> dict[str, Reply]:
         """The newest reply under each key. One that was cut off is asked for again under a larger budget."""
-        found: dict[str, Reply] = {}
-        if self.fresh or not self.saved.exists():
-            return found
-        with self.saved.open("rb") as file:
-            for line in file:
-                try:
-                    row = json.loads(line)
-                    whole = row["finish"] != "length" or row["budget"] >= self.endpoint.max_tokens
-                    if whole and row["key"] in keys:
-                        found[row["key"]] = Reply(row["text"], row["finish"])
-                except (ValueError, KeyError, TypeError):
-                    continue
-        return found
+        if self.fresh:
+            return {}
+        return {
+            key: Reply(text, finish)
+            for key, budget, text, finish in read_appended(self.saved, "key", "budget", "text", "finish")
+            if key in keys and (finish != "length" or budget >= self.endpoint.max_tokens)
+        }
 
 
 def final_verdict(reply: Reply) -> Choice | None:
