@@ -63,7 +63,7 @@ def vllm(work: Work, one_at_a_time: bool) -> Timing:
     from vllm import LLM, SamplingParams
 
     model, prompts, decoding = _gsm8k(work)
-    llm = LLM(**VllmEngine(model, work.settings()).arguments())
+    llm = LLM(**VllmEngine(model).arguments())
     inputs, params = [{"prompt_token_ids": list(ids)} for ids in prompts], SamplingParams(**sampling_fields(decoding))
     llm.generate([{"prompt_token_ids": [1, 2]}], SamplingParams(max_tokens=2), use_tqdm=False)
     batches = [[each] for each in inputs[:SAMPLE]] if one_at_a_time else [inputs]
@@ -103,7 +103,7 @@ def _on_our_engine(work: Work, model: Model, requests: Sequence[Request], decodi
     engine = open_engine(model, work.settings(), requests[0].adapter)
     list(engine.generate([Request((1, 2), requests[0].adapter)], Decoding(2, ())))
     started = perf_counter()
-    return sum(len(ids) for _, ids in engine.generate(requests, decoding)), perf_counter() - started
+    return sum(len(sample.ids) for _, sample in engine.generate(requests, decoding)), perf_counter() - started
 
 
 def _skeleton(model: Model) -> Any:

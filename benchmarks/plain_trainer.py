@@ -20,3 +20,11 @@ class PlainTrainer(GRPOTrainer):
         with torch.no_grad():
             entropies = -(distributions.exp() * distributions).sum(-1)
         return distributions.gather(-1, input_ids[:, -logits_to_keep:, None])[..., 0], entropies, None
+
+
+def accumulating(arguments: dict[str, Any], micro_batch: int) -> dict[str, Any]:
+    """Our step cuts its rows into micro-batches itself. TRL's needs to be told a size that divides them."""
+    rows = arguments["per_device_train_batch_size"]
+    size = max(size for size in range(1, micro_batch + 1) if rows % size == 0)
+    turns = dict.fromkeys(("gradient_accumulation_steps", "steps_per_generation"), rows // size)
+    return arguments | turns | {"per_device_train_batch_size": size}

@@ -1,5 +1,7 @@
 """The first training steps of a preset, on the same problems and settings. The amount is steps."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -20,31 +22,30 @@ def ours(work: Work) -> Timing:
 
     backend = hardware.training_backend("auto")
     plan = _plan(work, backend)
-    from rlvr.train.loop import build_trainer
+    from rlvr.train.loop import open_trainer
 
-    with TemporaryDirectory() as scratch:
-        return _time(build_trainer(plan, import_module(f"rlvr.train.on_{backend}").load_policy(plan), Path(scratch)))
+    policy = import_module(f"rlvr.train.on_{backend}").load_policy(plan)
+    with TemporaryDirectory() as scratch, open_trainer(plan, policy, Path(scratch)) as trainer:
+        return _time(trainer)
 
 
 def trl(work: Work) -> Timing:
     """On a GPU, TRL with its colocated vLLM. On a CPU, with `generate` and plain log-probabilities."""
-    from dataclasses import replace
-
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
-    from benchmarks.plain_trainer import PlainTrainer
+    from benchmarks.plain_trainer import PlainTrainer, accumulating
     from rlvr.model.transformers_engine import load_network
     from rlvr.rewards import format_reward
-    from rlvr.train import on_transformers, on_vllm
+    from rlvr.train import on_transformers
     from rlvr.train.arguments import trl_arguments
     from rlvr.train.schedule import Schedule
 
     plan, gpu = _plan(work, "transformers"), bool(hardware.gpus())
     settings, prompter = plan.settings, plan.task.prompter
-    policy = (on_vllm if gpu else on_transformers).load_policy(plan)
-    if not gpu:
-        policy = replace(policy, network=on_transformers.with_adapter(load_network(plan.model, fast=False), plan))
+    network = on_transformers.with_adapter(load_network(plan.model, fast=False), plan)
+    policy = on_transformers.load_policy(plan)  # for its settings alone
+    policy = replace(policy, network=network, sampler=nullcontext)
     schedule = Schedule(len(plan.problems), settings.prompts_per_step, settings.seed, dynamic=False)
     problems = [plan.problems[index] for _ in range(settings.steps) for index in schedule.draw()]
     rows = [{"prompt": prompter.prompt.messages(problem.question), "gold": problem.answer} for problem in problems]
@@ -56,9 +57,16 @@ def trl(work: Work) -> Timing:
         ]
         return [each + settings.format_weight * format_reward(text) for each, text in zip(right, texts, strict=True)]
 
-    stops = {"generation_kwargs": {"stop": list(prompter.prompt.stops)}} if gpu else {}
+    colocated = {
+        "use_vllm": True,
+        "vllm_mode": "colocate",
+        "vllm_gpu_memory_utilization": 0.4,
+        "vllm_max_model_length": plan.length,
+        "generation_kwargs": {"stop": list(prompter.prompt.stops)},
+    }
     with TemporaryDirectory() as scratch:
-        config = GRPOConfig(**trl_arguments(plan, policy, [1.0], Path(scratch)), shuffle_dataset=False, **stops)
+        arguments = accumulating(trl_arguments(plan, policy, [1.0], Path(scratch)), policy.micro_batch)
+        config = GRPOConfig(**arguments | (colocated if gpu else {}), shuffle_dataset=False)
         kind = GRPOTrainer if gpu else PlainTrainer
         return _time(kind(policy.network, reward, config, Dataset.from_list(rows), processing_class=policy.tokenizer))
 

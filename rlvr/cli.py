@@ -32,7 +32,7 @@ from rlvr.commands import (
 from rlvr.commands.child import ChildFailed
 from rlvr.config import explain
 from rlvr.console import note, printable
-from rlvr.errors import Interrupted, UserError
+from rlvr.errors import Interrupted, UserError, is_out_of_memory
 from rlvr.files import Json
 from rlvr.report.card import show_export
 from rlvr.report.html import show_report
@@ -45,13 +45,6 @@ OUT_OF_MEMORY = (
     "Out of memory. In training, lower --micro-batch (the result stays the same) or --max-tokens. On a GPU, "
     "stop other programs that use it, change vLLM's share with --gpu-memory, or pass --load-in-4bit or "
     "--preset gsm8k-small. Checkpoints and saved completions are intact."
-)
-_MEMORY_SIGNS = (
-    "out of memory",
-    "can't allocate memory",
-    "free memory on device",
-    "no available memory",
-    "kv cache is needed",
 )
 
 
@@ -155,7 +148,7 @@ def _message(error: BaseException) -> str | None:
     if isinstance(error, CycloptsError):
         cause = error.__cause__
         return explain(cause, []) if isinstance(cause, ValidationError) else f"{error} See --help."
-    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _MEMORY_SIGNS):
+    if is_out_of_memory(error):
         return f"{OUT_OF_MEMORY}\n({str(error).partition(chr(10))[0][:300] or type(error).__name__})"
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return "The disk is full. What was saved before is intact: free some space and repeat the command."

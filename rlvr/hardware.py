@@ -1,18 +1,29 @@
 """What this machine has, and the back end that follows from it. Asks the driver, not torch, so it is quick."""
 
+import gc
 import os
 import shutil
 import subprocess
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from typing import Literal
 
-from rlvr.errors import UserError
+from rlvr.errors import UserError, is_out_of_memory
 
 Backend = Literal["auto", "unsloth", "vllm", "transformers"]
 
 INSTALL_CUDA = 'run scripts/run, or `pip install -c constraints.txt ".[cuda]"` in the checkout'
+WITHOUT_VLLM = (
+    "To go on without Unsloth and vLLM, on the same GPU and more slowly, run `scripts/run --backend transformers` "
+    "with your other flags. It installs a torch that fits the driver."
+)
+DRIVER = 580
+CAPABILITY = 7.5
+"""What the CUDA 13 wheels of Unsloth, vLLM and their torch need."""
 
 
 @dataclass(frozen=True)
@@ -93,27 +104,62 @@ def training_backend(asked: Backend) -> Backend:
         )
     if asked == "auto":
         asked = "transformers" if not gpus() else "vllm" if several else "unsloth"
-    if asked != "transformers" and not gpus():  # vLLM's CPU build would ignore the new weights, and sample the base
-        raise UserError(f"Training on {asked} needs an NVIDIA GPU and none is visible. Use --backend transformers.")
-    return _installed(asked)
+    if asked == "unsloth" and not gpus():
+        raise UserError("Training on unsloth needs an NVIDIA GPU and none is visible. Use --backend transformers.")
+    return _usable(asked)
 
 
 def evaluation_backend(asked: Backend) -> Backend:
     """An adapter that Unsloth trained is evaluated on plain vLLM."""
     if asked == "auto":
         asked = "vllm" if gpus() else "transformers"
-    return _installed("vllm" if asked == "unsloth" else asked)
+    return _usable("vllm" if asked == "unsloth" else asked)
 
 
-def _installed(backend: Backend) -> Backend:
+def check_fits_cuda_wheels(gpu: Gpu) -> None:
+    if int(gpu.driver.partition(".")[0]) < DRIVER:
+        raise UserError(
+            f"Driver {gpu.driver} is too old for the CUDA 13 wheels. Install driver {DRIVER} or newer. {WITHOUT_VLLM}"
+        )
+    if gpu.capability < CAPABILITY:
+        raise UserError(
+            f"The {gpu.name} has compute capability {gpu.capability}, and the CUDA 13 wheels need {CAPABILITY}: "
+            f"a T4 or newer. {WITHOUT_VLLM}"
+        )
+
+
+def _usable(backend: Backend) -> Backend:
     needs = {"unsloth": ["unsloth", "vllm"], "vllm": ["vllm"]}.get(backend, [])
     if missing := [package for package in needs if find_spec(package) is None]:
         machine = f"This machine has a GPU ({gpus()[0].name})" if gpus() else f"You chose --backend {backend}"
         raise UserError(
             f"{machine}, but the `cuda` extra is not installed (missing: {', '.join(missing)}). "
-            f"To install it, {INSTALL_CUDA}. To go on without it, pass --backend transformers."
+            f"To install it, {INSTALL_CUDA}. {WITHOUT_VLLM}"
         )
     return backend
+
+
+@contextmanager
+def starting(library: str) -> Iterator[None]:
+    """Around the import and start of Unsloth or vLLM, which can fail in more ways than can be listed."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise UserError(
+            f"{library} could not start: {type(error).__name__}: {str(error).strip()[:1000]} "
+            f"({place.filename}, line {place.lineno})\n`rlvr doctor` may say why. {WITHOUT_VLLM}"
+        ) from error
+
+
+def release_memory() -> None:
+    """Give back what a failed attempt left behind. Call it after the `except` block, whose error holds it all."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def torch_device() -> str:
@@ -125,6 +171,7 @@ def torch_device() -> str:
     if gpus():
         raise UserError(
             f"This machine has a GPU ({gpus()[0].name}), but torch {torch.__version__} cannot use it. Run "
-            '`rlvr doctor` to see why, or set CUDA_VISIBLE_DEVICES="" to use the CPU on purpose.'
+            "`scripts/run --backend transformers`, which installs a torch that fits the driver, or `rlvr doctor` "
+            'to see why. Or set CUDA_VISIBLE_DEVICES="" to use the CPU on purpose.'
         )
     return "mps" if torch.backends.mps.is_available() and world_size() == 1 else "cpu"

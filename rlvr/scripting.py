@@ -107,7 +107,7 @@ class ScriptModel:
         requests = [Request(ids, lora_request, rng.getrandbits(31)) for ids in encoded for _ in range(n)]
         finished = open_engine(subject.model, subject.settings, lora_request).generate(requests, decoding)
         outputs = []
-        for _, ids in sorted(track(finished, "Decoding", len(requests)) if use_tqdm else finished):
+        for _, (ids, _) in sorted(track(finished, "Decoding", len(requests)) if use_tqdm else finished):
             completion = prompter.read(ids, decoding.stops)
             outputs.append(
                 Output(completion.text, list(ids), "stop" if ids[-1] in decoding.end_ids else completion.finish)

@@ -29,7 +29,8 @@ class Store:
         if missing:
             pending = list(missing)
             with appending(self.path) as save:
-                for index, ids in track(engine.generate(list(missing.values()), decoding), "Decoding", len(missing)):
+                finished = engine.generate(list(missing.values()), decoding)
+                for index, (ids, _) in track(finished, "Decoding", len(missing)):
                     found[pending[index]] = ids
                     save({"key": pending[index], "budget": decoding.max_tokens, "ids": ids})
         return [found[key] for key in keys]

@@ -12,5 +12,6 @@ def validate(task: Task, engine: Generator, problems: Sequence[Problem], max_tok
         return []
     prompter = task.prompter
     requests = [Request(ids) for ids in prompter.ids([problem.question for problem in problems], max_tokens)]
-    completions = [prompter.read(ids) for _, ids in sorted(engine.generate(requests, prompter.decoding(max_tokens)))]
+    finished = sorted(engine.generate(requests, prompter.decoding(max_tokens)))
+    completions = [prompter.read(sample.ids) for _, sample in finished]
     return [attempt.verdict.correct for attempt in task.grade(problems, completions)]

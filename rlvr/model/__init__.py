@@ -1,7 +1,7 @@
 """From a problem to token ids, and from token ids to completions and log-probabilities."""
 
 from rlvr.model.adapter import Adapter, open_adapter
-from rlvr.model.engine import Decoding, Engine, Generator, Query, Request, Tokens, open_engine
+from rlvr.model.engine import Decoding, Engine, Generator, Query, Request, Sample, Tokens, open_engine
 from rlvr.model.prompt import Completion, Prompt, Prompter, design_prompt
 from rlvr.model.source import Model, open_model
 
@@ -16,6 +16,7 @@ __all__ = [
     "Prompter",
     "Query",
     "Request",
+    "Sample",
     "Tokens",
     "design_prompt",
     "open_adapter",

@@ -38,8 +38,7 @@ class Cache:
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
         length = max(map(len, prompts)) - self.shared + max_tokens
-        budget = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else CPU_CACHE_BYTES
-        fit = budget // (layers * 2 * heads * length * size * network.dtype.itemsize)
+        fit = _cache_bytes(device) // (layers * 2 * heads * length * size * network.dtype.itemsize)
         self.capacity = max(1, min(len(prompts), MOST_ROWS, fit))
         self.store = torch.zeros(layers, 2, self.capacity, heads, length, size, dtype=network.dtype, device=device)
         self.prefix = self.store.new_zeros(layers, 2, 1, heads, self.shared, size)
@@ -123,6 +122,14 @@ class Cache:
             distance = self._positions[rows, None] - torch.arange(first, end, device=self.device)
             mask = torch.where((distance >= 0) & (distance < reach), 0.0, -torch.inf).to(self.store.dtype)
             yield rows, slice(first, end), mask[:, None, None]
+
+
+def _cache_bytes(device: Any) -> int:
+    """On a GPU, half of what is unused. After a backward pass most of that is in torch's pool, not with the driver."""
+    if device.type != "cuda":
+        return CPU_CACHE_BYTES
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0] // 2
 
 
 def _attend_in_two(query: torch.Tensor, bands: Sequence[tuple], prefix: torch.Tensor, scale: float) -> torch.Tensor:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rlvr import hardware
-from rlvr.config import ModelSettings
 from rlvr.errors import UserError
 from rlvr.model.adapter import Adapter
 from rlvr.model.source import Model
+
+if TYPE_CHECKING:  # the engines run where only torch, Transformers and PEFT are installed
+    from rlvr.config import ModelSettings
 
 Tokens = tuple[int, ...]
 
@@ -34,6 +36,13 @@ class Request:
     """Each request has its own, so a sample does not depend on what it was batched with."""
 
 
+class Sample(NamedTuple):
+    ids: Tokens
+    """The new tokens, the one that ended them included."""
+    logprobs: tuple[float, ...] = ()
+    """Of each token, in the distribution that it was drawn from. Greedy decoding has none."""
+
+
 @dataclass(frozen=True, slots=True)
 class Query:
     context: Tokens
@@ -47,8 +56,8 @@ def shared_length(first: Tokens, second: Tokens) -> int:
 
 
 class Generator(Protocol):
-    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
-        """Yield each request's index and new tokens as it finishes, the token that ended it included."""
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
+        """Yield each request's index and sample as it finishes."""
 
 
 class Engine(Generator, Protocol):
@@ -65,7 +74,7 @@ class Engine(Generator, Protocol):
 _held: dict[tuple, Engine] = {}
 
 
-def open_engine(model: Model, settings: ModelSettings, adapter: Adapter | None = None) -> Engine:
+def open_engine(model: Model, settings: "ModelSettings", adapter: Adapter | None = None) -> Engine:
     """This process's one engine, which starts on first use. Asking for another model closes it.
 
     `adapter` tells vLLM which rank to make room for, which saves it a restart.
@@ -79,11 +88,11 @@ def open_engine(model: Model, settings: ModelSettings, adapter: Adapter | None =
     return _held[key]
 
 
-def _new_engine(backend: str, model: Model, settings: ModelSettings, adapter: Adapter | None) -> Engine:
+def _new_engine(backend: str, model: Model, settings: "ModelSettings", adapter: Adapter | None) -> Engine:
     if backend == "vllm":
         from rlvr.model.vllm_engine import VllmEngine
 
-        return VllmEngine(model, settings, adapter)
+        return VllmEngine(model, adapter, settings.gpu_memory, settings.tensor_parallel)
     if settings.tensor_parallel > 1:
         raise UserError("Only vLLM spreads a model over GPUs. Pass --backend vllm, or leave out --tensor-parallel.")
     from rlvr.model.transformers_engine import TransformersEngine

@@ -8,14 +8,16 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from rlvr.config import TaskSettings
-from rlvr.data import Problem
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model.engine import Decoding, Tokens
 from rlvr.model.source import Model
+
+if TYPE_CHECKING:
+    from rlvr.config import TaskSettings
+    from rlvr.data import Problem
 
 Messages = list[dict[str, str]]
 
@@ -125,7 +127,7 @@ class Prompter:
 
 
 def design_prompt(
-    model: Model, settings: TaskSettings, examples: Sequence[Problem] = (), *, code: bool = False
+    model: Model, settings: "TaskSettings", examples: Sequence["Problem"] = (), *, code: bool = False
 ) -> Prompt:
     style = settings.prompt_style
     if style == "auto":

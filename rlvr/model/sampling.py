@@ -15,6 +15,7 @@ class Row:
     def __init__(self, index: int, request: Request) -> None:
         self.index, self.prompt = index, request.prompt
         self.tokens: list[int] = []
+        self.logprobs: list[float] = []
         self.random = random.Random(request.seed)
         self.done = False
 
@@ -22,19 +23,26 @@ class Row:
 def extend(rows: Sequence[Row], logits: torch.Tensor, decoding: Decoding, tokenizer: Any) -> None:
     """Add one token to each unfinished row."""
     tail = max((len(stop.encode()) for stop in decoding.stops), default=0) + 1  # a token is at least a byte
-    for row, token in zip(rows, choose(logits, decoding, [row.random.random() for row in rows]), strict=True):
+    if decoding.temperature:
+        tokens, logprobs = draw(logits, decoding, [row.random.random() for row in rows])
+    else:
+        tokens, logprobs = logits.argmax(-1).tolist(), []
+    for at, (row, token) in enumerate(zip(rows, tokens, strict=True)):
         if row.done:
             continue
         row.tokens.append(token)
+        if logprobs:
+            row.logprobs.append(logprobs[at])
         text = tokenizer.decode(row.tokens[-tail:], skip_special_tokens=True) if decoding.stops else ""
         stopped = token in decoding.end_ids or any(stop in text for stop in decoding.stops)
         row.done = stopped or len(row.tokens) >= decoding.max_tokens
 
 
-def choose(logits: torch.Tensor, decoding: Decoding, uniforms: Sequence[float]) -> list[int]:
-    """Invert each row's cumulative distribution, which on a CPU is far quicker than `torch.multinomial`."""
-    if decoding.temperature == 0:
-        return logits.argmax(-1).tolist()
+def draw(logits: torch.Tensor, decoding: Decoding, uniforms: Sequence[float]) -> tuple[list[int], list[float]]:
+    """A token for each row, and its log-probability.
+
+    It inverts the cumulative distribution, which on a CPU is far quicker than `torch.multinomial`.
+    """
     probabilities = (logits.float() / decoding.temperature).softmax(-1)
     if decoding.top_k > 0 or decoding.top_p < 1:
         ranked, order = probabilities.sort(-1, descending=True)
@@ -42,7 +50,9 @@ def choose(logits: torch.Tensor, decoding: Decoding, uniforms: Sequence[float]) 
             ranked[:, decoding.top_k :] = 0
         ranked[ranked.cumsum(-1) - ranked >= decoding.top_p * ranked.sum(-1, keepdim=True)] = 0
         probabilities.scatter_(-1, order, ranked)
-    cumulative = probabilities.cumsum_(-1)
+    cumulative = probabilities.cumsum(-1)
     # In (0, total], so the search never lands on a token of probability zero.
     targets = torch.tensor([[1 - uniform] for uniform in uniforms], device=logits.device) * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, targets).squeeze(1).clamp_(max=logits.shape[-1] - 1).tolist()
+    tokens = torch.searchsorted(cumulative, targets).clamp_(max=logits.shape[-1] - 1)
+    chances = probabilities.gather(1, tokens) / cumulative[:, -1:]
+    return tokens.squeeze(1).tolist(), chances.log().squeeze(1).tolist()

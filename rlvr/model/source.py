@@ -4,12 +4,14 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rlvr import hardware
-from rlvr.config import ModelSettings
 from rlvr.errors import UserError
 from rlvr.files import Json, digest, file_digest, read_json
+
+if TYPE_CHECKING:
+    from rlvr.config import ModelSettings
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "*.txt", "*.tiktoken"]
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -93,7 +95,7 @@ class Model:
             ) from None
 
 
-def open_model(settings: ModelSettings) -> Model:
+def open_model(settings: "ModelSettings") -> Model:
     if settings.load_in_4bit and not hardware.gpus():
         raise UserError("4-bit weights need an NVIDIA GPU and none is visible. Pass --no-load-in-4bit.")
     dtype = hardware.best_dtype() if settings.dtype == "auto" else settings.dtype

@@ -14,7 +14,7 @@ from rlvr import hardware
 from rlvr.console import note, stderr
 from rlvr.model import attention, batching, linear, padded, tree
 from rlvr.model.adapter import Adapter
-from rlvr.model.engine import Decoding, Query, Request, Tokens
+from rlvr.model.engine import Decoding, Query, Request, Sample
 from rlvr.model.sampling import Row
 from rlvr.model.source import Model
 
@@ -64,10 +64,10 @@ class Server:
         if attention.serves(network.config) and linear.applies(network):
             linear.fold(network)
 
-    def decode(self, rows: Sequence[Row], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+    def decode(self, rows: Sequence[Row], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         path = batching if attention.serves(self.network.config) else padded
         for row in path.decode(self.network, rows, decoding, self.tokenizer):
-            yield row.index, tuple(row.tokens)
+            yield row.index, Sample(tuple(row.tokens), tuple(row.logprobs))
 
     @torch.no_grad()
     def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, list[float]]]:
@@ -85,7 +85,7 @@ class TransformersEngine:
         self.longest_query = model.context + 1  # the last token is predicted, never fed
         self._serving: tuple[Adapter | None, Server] | None = None
 
-    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         for adapter in dict.fromkeys(request.adapter for request in requests):
             rows = [Row(index, request) for index, request in enumerate(requests) if request.adapter == adapter]
             yield from self._server(adapter).decode(rows, decoding)
@@ -119,7 +119,7 @@ class LiveEngine:
     def __init__(self, policy: Any, tokenizer: Any) -> None:
         self._server = Server(_twin(policy), tokenizer)
 
-    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         try:
             yield from self._server.decode([Row(*pair) for pair in enumerate(requests)], decoding)
         finally:  # the next call folds the new weights, and meanwhile the backward pass has the memory

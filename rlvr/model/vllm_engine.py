@@ -8,13 +8,13 @@ from itertools import count
 from typing import Any
 
 from rlvr import hardware
-from rlvr.config import ModelSettings
 from rlvr.console import note
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model.adapter import Adapter
-from rlvr.model.engine import Decoding, Query, Request, Tokens
+from rlvr.model.engine import Decoding, Query, Request, Sample, Tokens
 from rlvr.model.source import Model
+from rlvr.model.vllm_start import Room, start
 
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 USUAL_LENGTH = 4096
@@ -22,12 +22,15 @@ MOST_OPTIONS = 128
 # vLLM's memory plan leaves out the logits of scored prompts, so keep prefill chunks small and leave headroom.
 CHUNK_TOKENS = 2048
 GPU_MEMORY = 0.8
+SEQUENCES = 256
 
 
-def sampling_fields(decoding: Decoding) -> Json:
-    """`SamplingParams` keywords, for this engine and for the one that TRL drives in training."""
+def sampling_fields(decoding: Decoding, seed: int = 0) -> Json:
+    """`SamplingParams` keywords, for this engine and for Unsloth's."""
     return {
         "n": 1,
+        "seed": seed if decoding.temperature else None,
+        "logprobs": 0 if decoding.temperature else None,  # of the sampled token, and of no other
         "max_tokens": decoding.max_tokens,
         "temperature": decoding.temperature,
         "top_p": decoding.top_p,
@@ -42,6 +45,12 @@ def sampling_fields(decoding: Decoding) -> Json:
     }
 
 
+def sample_of(output: Any) -> Sample:
+    """From a finished `RequestOutput`."""
+    ids, steps = tuple(output.outputs[0].token_ids), output.outputs[0].logprobs
+    return Sample(ids, tuple(step[token].logprob for step, token in zip(steps, ids, strict=True)) if steps else ())
+
+
 def lora_rank(rank: int) -> int:
     """The smallest rank that vLLM accepts and this one fits in."""
     if rank > RANKS[-1]:
@@ -50,10 +59,13 @@ def lora_rank(rank: int) -> int:
 
 
 class VllmEngine:
-    def __init__(self, model: Model, settings: ModelSettings, adapter: Adapter | None = None) -> None:
-        if hardware.gpus() and settings.tensor_parallel > len(hardware.gpus()):
+    def __init__(
+        self, model: Model, adapter: Adapter | None = None, gpu_memory: float | None = None, tensor_parallel: int = 1
+    ) -> None:
+        if hardware.gpus() and tensor_parallel > len(hardware.gpus()):
             raise UserError(f"Only {len(hardware.gpus())} GPU(s) are visible. Lower --tensor-parallel.")
-        self.model, self.settings = model, settings
+        self.model, self.tensor_parallel = model, tensor_parallel
+        self.room = Room(gpu_memory or GPU_MEMORY, SEQUENCES, graphs=bool(hardware.gpus()))
         self.rank = lora_rank(adapter.rank) if adapter else 0
         self.layers = adapter.layers if adapter else frozenset()
         self.longest_query = model.context
@@ -62,15 +74,13 @@ class VllmEngine:
         self._loras: dict[str, Any] = {}
         self._names = count()
 
-    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Tokens]]:
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         """One arm at a time. In a mixed batch, vLLM's CPU kernels apply the adapter to the base rows too."""
-        fields = sampling_fields(decoding)
         for adapter in dict.fromkeys(request.adapter for request in requests):
             arm = [index for index, request in enumerate(requests) if request.adapter == adapter]
-            seeds = [{"seed": requests[index].seed if decoding.temperature else None} for index in arm]
-            jobs = [(requests[index].prompt, fields | seed) for index, seed in zip(arm, seeds, strict=True)]
+            jobs = [(requests[index].prompt, sampling_fields(decoding, requests[index].seed)) for index in arm]
             for job, output in self._run(jobs, adapter):
-                yield arm[job], tuple(output.outputs[0].token_ids)
+                yield arm[job], sample_of(output)
 
     def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         """One-token continuations of a context share one pass, and unlike scored prompts use the prefix cache."""
@@ -99,7 +109,7 @@ class VllmEngine:
             gc.collect()
 
     def arguments(self) -> Json:
-        """What `LLM` is started with."""
+        """What `LLM` is started with, in training and in evaluation."""
         lora: Json = {"enable_lora": True, "max_lora_rank": self.rank, "max_loras": 1} if self.rank else {}
         # By default vLLM adapts the output layer too, which costs time and breaks scored prompts on its CPU build.
         lora |= {"lora_target_modules": sorted(self.layers)} if self.rank else {}
@@ -113,10 +123,14 @@ class VllmEngine:
             "max_model_len": self.length,
             "max_num_batched_tokens": CHUNK_TOKENS,
             "max_logprobs": MOST_OPTIONS,
-            "gpu_memory_utilization": self.settings.gpu_memory or GPU_MEMORY,
-            "tensor_parallel_size": self.settings.tensor_parallel,
+            "logprobs_mode": "processed_logprobs",  # after the temperature, as the trainer's are
+            "gpu_memory_utilization": self.room.share,
+            "max_num_seqs": self.room.sequences,
+            "enforce_eager": not self.room.graphs,
+            "tensor_parallel_size": self.tensor_parallel,
+            # Under a launcher, each process runs an engine of its own on the GPU that it was given.
+            "distributed_executor_backend": "external_launcher" if hardware.world_size() > 1 else None,
             "generation_config": "vllm",
-            "enforce_eager": not hardware.gpus(),
             "seed": 0,
         }
 
@@ -124,13 +138,16 @@ class VllmEngine:
         """Queue every job, then yield outputs as they finish; `LLM.generate` would hold them to the end."""
         if not jobs:
             return
-        lora = self._lora(adapter)
+        if adapter and adapter.not_in_vllm:
+            raise UserError(
+                f"vLLM cannot honour this adapter's {', '.join(adapter.not_in_vllm)}. Pass --backend transformers."
+            )
         length = max(len(prompt) + fields["max_tokens"] for prompt, fields in jobs)
-        engine = self._started(length, adapter)
+        engine = self.started(length, adapter)
         from vllm import SamplingParams
         from vllm.sampling_params import RequestOutputKind
 
-        waiting = {}
+        lora, waiting = self._lora(adapter), {}
         try:
             for index, (prompt, fields) in enumerate(jobs):
                 name = str(next(self._names))
@@ -145,26 +162,27 @@ class VllmEngine:
             if waiting:
                 engine.abort_request(list(waiting))
 
-    def _started(self, length: int, adapter: Adapter | None) -> Any:
+    def started(self, length: int, adapter: Adapter | None) -> Any:
+        """The running engine. It starts again if it has no room for this length or this adapter."""
         rank, layers = (lora_rank(adapter.rank), adapter.layers) if adapter else (0, self.layers)
         if length > self.length or rank > self.rank or not layers <= self.layers:
             self.close()
             self.length, self.rank, self.layers = max(length, self.length), max(rank, self.rank), layers | self.layers
         if self._llm is None:
-            from vllm import LLM
-
             note(f"Starting vLLM on {self.model.name} ({self.model.dtype})")
-            self._llm = LLM(**self.arguments())
+            self._llm = start("vLLM", self._load, self.room)
         return self._llm.llm_engine
+
+    def _load(self, room: Room) -> Any:
+        from vllm import LLM
+
+        self.room = room
+        return LLM(**self.arguments())
 
     def _lora(self, adapter: Adapter | None) -> Any:
         """vLLM caches weights by id and prefixes by name, so both follow the adapter's contents."""
         if adapter is None:
             return None
-        if adapter.not_in_vllm:
-            raise UserError(
-                f"vLLM cannot honour this adapter's {', '.join(adapter.not_in_vllm)}. Pass --backend transformers."
-            )
         if adapter.digest not in self._loras:
             from vllm.lora.request import LoRARequest
 

@@ -11,7 +11,6 @@ from rlvr.train.policy import Policy
 
 def trl_arguments(plan: Plan, policy: Policy, reward_weights: list[float], output: Path) -> Json:
     settings = plan.settings
-    turns = plan.rows_per_rank // policy.micro_batch
     mixed = "float32" if policy.arguments["use_cpu"] else plan.model.dtype
     return policy.arguments | {
         "output_dir": str(output),
@@ -21,9 +20,9 @@ def trl_arguments(plan: Plan, policy: Policy, reward_weights: list[float], outpu
         "fp16": mixed == "float16",
         # One batch of rollouts makes one optimiser step, so every update is on-policy.
         "num_generations": settings.generations,
-        "per_device_train_batch_size": policy.micro_batch,
-        "gradient_accumulation_steps": turns,
-        "steps_per_generation": turns,
+        "per_device_train_batch_size": plan.rows_per_rank,  # our step cuts it into micro-batches
+        "gradient_accumulation_steps": 1,
+        "steps_per_generation": 1,
         "num_iterations": 1,
         "max_completion_length": plan.max_tokens,
         "temperature": settings.temperature,
@@ -36,7 +35,7 @@ def trl_arguments(plan: Plan, policy: Policy, reward_weights: list[float], outpu
         "router_aux_loss_coef": 0.0,
         # TRL takes a completion that ends on a stop string for a truncated one, and would mask them all.
         "mask_truncated_completions": False,
-        "vllm_importance_sampling_correction": False,
+        "vllm_importance_sampling_correction": False,  # our step does it, on every back end
         "optim": "adamw_torch",
         "learning_rate": settings.lr,
         "lr_scheduler_type": "constant_with_warmup",  # no decay, so a finished run can be given more steps

@@ -10,6 +10,13 @@ EARLY = 3
 """Steps of a symptom that earn a warning."""
 PATIENCE = 8
 """Steps of it that stop the run."""
+MOST_GAP = {"float32": 0.02, "float16": 0.15, "bfloat16": 0.15}
+"""A sampler's gap that rounding in this precision cannot explain. 4-bit weights count as bfloat16."""
+_IMPOSTORS = {
+    "base": "they match the base model, so the sampler dropped the adapter or kept its untrained version",
+    "earlier adapter": "they match the adapter of an earlier step, so the sampler's copy is stale",
+    None: "neither the base nor an earlier adapter matches, so the sampler has another prompt or other weights",
+}
 
 
 @dataclass(frozen=True)
@@ -19,13 +26,14 @@ class Trouble:
     fatal: bool = False
 
 
-def diagnose(history: Sequence[Json], max_tokens: int) -> Iterator[Trouble]:
+def diagnose(history: Sequence[Json], max_tokens: int, dtype: str) -> Iterator[Trouble]:
     steps = [row for row in history if "correct" in row]
     if not steps:
         return
     recent, window = steps[-EARLY:], steps[-PATIENCE:]
     patient = len(window) == PATIENCE
 
+    yield from _wrong_sampler(recent, dtype)
     if _mean(recent, "verifier_errors") > 0.1:
         yield Trouble(
             "verifier",
@@ -64,6 +72,21 @@ def diagnose(history: Sequence[Json], max_tokens: int) -> Iterator[Trouble]:
     if patient and _mean(window, "signal") > 0 and all(row["grad_norm"] == 0 for row in window):
         yield Trouble("frozen", "Rewards vary but the gradient is zero. Try another --backend.", True)
     yield from _collapse(steps)
+
+
+def _wrong_sampler(recent: Sequence[Json], dtype: str) -> Iterator[Trouble]:
+    """One step's match with other weights may be chance, when the step has few tokens."""
+    gap = recent[-1]["sampler_gap"]
+    if gap is None:
+        yield Trouble("sampler", "No log-probability of this step's rollouts is a number. Change --dtype.", True)
+    elif gap > MOST_GAP[dtype] or sum("sampler_matches" in row for row in recent) == EARLY:
+        yield Trouble(
+            "sampler",
+            f"Rollouts do not come from the policy that is being trained. Their log-probabilities are {gap:.2g} a "
+            f"token from the trainer's, and {_IMPOSTORS[recent[-1].get('sampler_matches')]}. "
+            "Run `rlvr doctor` to compare your packages with the tested ones, or try another --backend.",
+            True,
+        )
 
 
 def _collapse(steps: Sequence[Json]) -> Iterator[Trouble]:

@@ -1,5 +1,7 @@
 """Assemble TRL's trainer from a plan and a back end's policy, and run it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +13,21 @@ from rlvr.train.plan import Plan, Validate
 from rlvr.train.policy import Policy
 from rlvr.train.rollouts import Rollouts, reward_functions
 from rlvr.train.schedule import Schedule
-from rlvr.train.trainer import SkipsSilentRows
+from rlvr.train.trainer import Step
 
 
 def fit(plan: Plan, policy: Policy, run: Run, validate: Validate, start: Checkpoint | None) -> int | None:
     """Train to the last step, and return None; or stop early with a checkpoint, and return the signal that asked."""
-    trainer = build_trainer(plan, policy, run.checkpoints, Schedule(**start.schedule) if start else None)
-    monitor = Monitor(run, trainer.rollout_func, validate, start.history if start else [])
-    trainer.callback_handler.callbacks.insert(1, monitor)  # ahead of TensorBoard and W&B, so they get our figures
-    with monitor.catching_signals():
-        trainer.train(resume_from_checkpoint=str(start.path) if start else None)
+    with open_trainer(plan, policy, run.checkpoints, Schedule(**start.schedule) if start else None) as trainer:
+        monitor = Monitor(run, trainer.rollout_func, validate, start.history if start else [])
+        trainer.callback_handler.callbacks.insert(1, monitor)  # ahead of TensorBoard and W&B, so they get our figures
+        with monitor.catching_signals():
+            trainer.train(resume_from_checkpoint=str(start.path) if start else None)
     return monitor.signal
 
 
-def build_trainer(plan: Plan, policy: Policy, output: Path, schedule: Schedule | None = None) -> Any:
+@contextmanager
+def open_trainer(plan: Plan, policy: Policy, output: Path, schedule: Schedule | None = None) -> Iterator[Any]:
     from datasets import Dataset
     from transformers import PrinterCallback
     from trl import GRPOConfig, GRPOTrainer  # only now: Unsloth rebinds both names
@@ -36,11 +39,12 @@ def build_trainer(plan: Plan, policy: Policy, output: Path, schedule: Schedule |
     rollouts = Rollouts(plan, schedule)
     rewards, weights = reward_functions(plan)
     arguments = trl_arguments(plan, policy, weights, output)
-    trainer = type("Trainer", (SkipsSilentRows, *policy.mixins, GRPOTrainer), {})(
-        model=policy.network,
-        processing_class=policy.tokenizer,
+    config = GRPOConfig(**arguments)
+    config._n_gpu = min(config.n_gpu, 1)  # a process that sees more would use DataParallel, which TRL refuses
+    trainer = type("Trainer", (Step, policy.scoring, GRPOTrainer), {})(
+        policy,
         reward_funcs=rewards,
-        args=GRPOConfig(**arguments),
+        args=config,
         train_dataset=Dataset.from_dict({"prompt": [""] * settings.prompts_per_step}),
         rollout_func=rollouts,
     )
@@ -49,5 +53,5 @@ def build_trainer(plan: Plan, policy: Policy, output: Path, schedule: Schedule |
     for weight in policy.network.parameters():
         if weight.requires_grad:  # on 4-bit weights TRL casts the adapter to bf16, which loses small updates
             weight.data = weight.data.float()
-    rollouts.engine = policy.engine(trainer)
-    return trainer
+    with policy.sampler() as rollouts.engine:
+        yield trainer

@@ -22,6 +22,9 @@ from rlvr.train.health import diagnose
 from rlvr.train.plan import Validate
 from rlvr.train.rollouts import Rollouts
 
+SHARED = ("correct", "cut_off", "sampler_gap", "validation")
+"""Our figures that also go to TensorBoard and W&B."""
+
 
 class Monitor(TrainerCallback):
     """Every rank runs it and reaches the same decisions. Only the first one writes."""
@@ -87,7 +90,7 @@ class Monitor(TrainerCallback):
             return
         row = self.history[-1]
         row |= {name: _finite(logs.get(name)) for name in ("reward", "loss", "grad_norm", "entropy")}
-        logs |= {f"rlvr/{name}": row[name] for name in ("correct", "cut_off", "validation") if name in row}
+        logs |= {f"rlvr/{name}": row[name] for name in SHARED if row.get(name) is not None}
         self._write()
         self._last = time.monotonic()
         pace = (self._last - self._started) / (row["step"] - self._first_step)
@@ -108,7 +111,8 @@ class Monitor(TrainerCallback):
         return fmean(gather_object(self.validate(self.rollouts.engine, share, self.plan.max_tokens)))
 
     def _check_health(self) -> None:
-        for trouble in diagnose(self.history, self.plan.max_tokens):
+        model = self.plan.model
+        for trouble in diagnose(self.history, self.plan.max_tokens, "bfloat16" if model.load_in_4bit else model.dtype):
             if trouble.fatal and self.settings.on_trouble == "stop":
                 raise UserError(f"Training stopped. {trouble.message} To go on regardless, pass --on-trouble warn.")
             if (trouble.kind, trouble.fatal) not in self._warned:

@@ -1,20 +1,44 @@
 """Log-probabilities for the backward pass, on a prefix tree.
 
-TRL's own need a Triton kernel, which a CPU lacks, and compute a prompt again for each of its completions.
+TRL's own need a Triton kernel, and so a GPU and a C compiler, and compute a prompt again for each of its completions.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from rlvr.files import Json
 from rlvr.model import Query
 from rlvr.model.transformers_engine import log_probabilities
+
+Scores = tuple[torch.Tensor, torch.Tensor, None]
+"""Log-probabilities, entropies, and no router loss."""
 
 
 class PacksRows:
     args: Any
     model: Any
     accelerator: Any
+    micro_batch: int
+    _corrected: Callable[[Json, torch.Tensor], torch.Tensor]
+    _scores: Scores | None = None
+
+    def compute_loss(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
+        """One forward pass serves the importance weights, and then TRL's loss when that asks for it."""
+        self._scores = self._score(model, inputs)
+        try:
+            advantages = self._corrected(inputs, self._scores[0].detach())
+            return super().compute_loss(model, inputs | {"advantages": advantages}, **options)  # type: ignore[misc]
+        finally:
+            self._scores = None
+
+    def _logprobs(self, rows: Json) -> torch.Tensor:
+        return self._score(self.model, rows)[0]
+
+    def _score(self, model: Any, rows: Json) -> Scores:
+        ids, mask = (torch.cat([rows[f"prompt_{name}"], rows[f"completion_{name}"]], 1) for name in ("ids", "mask"))
+        return self._get_per_token_logps_and_entropies(model, ids, mask, rows["completion_ids"].shape[1])
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -22,21 +46,21 @@ class PacksRows:
         input_ids: torch.Tensor,
         attention_mask: torch.Tensor,
         logits_to_keep: int,
-        batch_size: int | None = None,
         **_: Any,
-    ) -> tuple[torch.Tensor, torch.Tensor, None]:
+    ) -> Scores:
+        if self._scores:
+            return self._scores
         real, cut = attention_mask.bool(), input_ids.shape[1] - logits_to_keep
         queries = [
             Query(tuple(ids[:cut][mask[:cut]].tolist()), tuple(ids[cut:][mask[cut:]].tolist()))
             for ids, mask in zip(input_ids.cpu(), real.cpu(), strict=True)
         ]
-        size = batch_size or len(queries)
         logps, entropies = [], []
-        for start in range(0, len(queries), size):
+        for start in range(0, len(queries), self.micro_batch):
             with self.accelerator.autocast():
                 chosen, distributions, rows = log_probabilities(
                     model,
-                    queries[start : start + size],
+                    queries[start : start + self.micro_batch],
                     self.model.config,
                     input_ids.device,
                     self.args.temperature,

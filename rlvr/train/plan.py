@@ -35,9 +35,8 @@ class Plan:
         return self.settings.prompts_per_step * self.settings.generations // hardware.world_size()
 
     def micro_batch(self, fits: float) -> int:
-        """The largest number of rows that divides the step evenly and is within the user's limit, or else `fits`."""
-        most = max(1, min(self.settings.micro_batch or int(fits), self.rows_per_rank))
-        return next(size for size in range(most, 0, -1) if self.rows_per_rank % size == 0)
+        """The user's limit on the rows in a backward pass, or else as many as the back end thinks will fit."""
+        return self.settings.micro_batch or max(1, int(fits))
 
 
 def make_plan(settings: Settings, task: Task, rewards: Sequence[Reward]) -> Plan:

@@ -1,6 +1,7 @@
 """What a back end hands to the training loop."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,9 @@ class Policy:
     micro_batch: int
     arguments: Json
     """The `GRPOConfig` fields that depend on the back end."""
-    engine: Callable[[Any], Generator]
-    """Given the trainer, an engine that serves the adapter as it is at each call."""
-    mixins: tuple[type, ...] = ()
+    sampler: Callable[[], AbstractContextManager[Generator]]
+    """Starts, and later stops, an engine that serves the adapter as it is at each call."""
+    scoring: type
+    """The trainer's mixin that computes log-probabilities: `_logprobs`, and a `compute_loss` that uses `_corrected`."""
+    exact: bool = False
+    """Whether sampler and trainer do the same float32 arithmetic, which leaves nothing to correct."""

@@ -48,14 +48,14 @@ class Rollouts:
         plan, prompter = self.plan, self.plan.task.prompter
         requests = [Request(plan.prompts[index], seed=seed) for index, seed in self._rows]
         decoding = prompter.decoding(plan.max_tokens, plan.settings.temperature)
-        sampled = [ids for _, ids in sorted(self.engine.generate(requests, decoding))]
+        sampled = [sample for _, sample in sorted(self.engine.generate(requests, decoding))]
         problems = [plan.problems[index] for index, _ in self._rows]
-        attempts = plan.task.grade(problems, [prompter.read(ids) for ids in sampled])
+        attempts = plan.task.grade(problems, [prompter.read(sample.ids) for sample in sampled])
         self._summarise(gather_object(attempts))
         return {
             "prompt_ids": [list(request.prompt) for request in requests],
-            "completion_ids": [list(ids) for ids in sampled],
-            "logprobs": None,
+            "completion_ids": [list(sample.ids) for sample in sampled],
+            "logprobs": [list(sample.logprobs) for sample in sampled],
             "rollouts": list(map(Rollout, problems, attempts, (request.seed for request in requests))),
         }
 

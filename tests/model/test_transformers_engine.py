@@ -37,7 +37,7 @@ def prompts(count, shared):
 
 
 def generate(engine, requests, decoding):
-    return [ids for _, ids in sorted(engine.generate(requests, decoding))]
+    return [sample.ids for _, sample in sorted(engine.generate(requests, decoding))]
 
 
 def greedy(network, prompt, budget):

@@ -10,12 +10,13 @@ SOUND = {
     "verifier_errors": 0,
     "grad_norm": 0.2,
     "loss": 0,
+    "sampler_gap": 0.01,
 }
 
 
 def troubles(*stretches):
     history = [SOUND | changes for steps, changes in stretches for _ in range(steps)]
-    return {trouble.kind: trouble for trouble in diagnose(history, 64)}
+    return {trouble.kind: trouble for trouble in diagnose(history, 64, "bfloat16")}
 
 
 def test_a_zero_loss_and_a_solved_task_stop_nothing():
@@ -48,3 +49,13 @@ def test_a_missing_or_zero_gradient_stops_the_run_but_a_skipped_step_does_not():
     assert troubles((8, {"grad_norm": None}))["gradient"].fatal
     assert troubles((8, {"grad_norm": 0}))["frozen"].fatal
     assert not troubles((4, {"grad_norm": None}), (4, {}))
+
+
+def test_a_match_with_other_weights_stops_the_run_only_if_it_repeats():
+    stale = {"sampler_matches": "earlier adapter"}
+    assert not troubles((2, stale), (1, {}), (2, stale))
+    assert troubles((3, stale))["sampler"].fatal
+
+
+def test_a_gap_that_could_not_be_measured_stops_the_run():
+    assert troubles((1, {"sampler_gap": None}))["sampler"].fatal

@@ -31,7 +31,7 @@ def test_a_stop_string_ends_a_plain_reply_on_the_same_token(rlvr, run, guesser):
     model = open_model(ModelSettings(model=str(guesser)))
     prompt = tuple(model.tokenizer.encode("<|user|>Ava has a red hat<|end|><|assistant|>"))
     engine = open_engine(model, ModelSettings(backend="vllm"))
-    ((_, ids),) = engine.generate([Request(prompt)], Decoding(12, model.end_ids, ("k</rea",)))
+    ((_, (ids, _)),) = engine.generate([Request(prompt)], Decoding(12, model.end_ids, ("k</rea",)))
     assert model.tokenizer.decode(list(ids)) == "<reasoning>ok</reasoning>"
 
 
