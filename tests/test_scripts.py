@@ -1,6 +1,8 @@
-"""scripts/run on a pretend machine whose installers only write a log, and the pins it installs."""
+"""scripts/run on a pretend machine whose installers write a log and a build of torch, and the pins it installs."""
 
+import os
 import re
+import shlex
 import shutil
 import subprocess
 import tomllib
@@ -12,23 +14,47 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 SYSTEM_TOOLS = "awk basename bash cat cksum cp dirname env grep head mkdir ps rm sed sort tail".split()  # noqa: SIM905
+FALLBACK = ("--backend", "transformers")
 PYTHON = """
+site=$(dirname "$0")/../lib/python$VERSION/site-packages
 case "$*" in
     *version_info*) echo "$VERSION" ;;
     *_base_executable*) echo "$BASE" ;;
     *sysconfig*) echo "$MACHINE/include/python$VERSION" ;;
+    *ensurepip*) [ -z "$NO_ENSUREPIP" ] ;;
     "-m venv "*)
-        mkdir -p "$3/bin" && cp "$0" "$3/bin/python" && cp "$MACHINE"/venv/* "$3/bin"
+        [ -z "$NO_ENSUREPIP" ] || [ "$3" = --without-pip ] || exit 1
+        venv=${!#}
+        mkdir -p "$venv/bin" && cp "$0" "$venv/bin/python" && cp "$MACHINE"/venv/* "$venv/bin"
         echo "venv $VERSION" >>"$MACHINE/log" ;;
     "-m pip config list") echo "global.index-url='file:///mirror'" ;;
     "-m pip --version") ;;
-    *) echo "${*:2}" >>"$MACHINE/log"; exit "${PIP_EXIT:-0}" ;;
+    "-m pip uninstall --yes torch") rm -r "$site"/torch-* ;;
+    *)
+        echo "${*:2}" >>"$MACHINE/log"
+        [ -z "$PIP_EXIT" ] || exit "$PIP_EXIT"
+        "$MACHINE/resolve" "$site" "$PIP_TORCH" "$@" ;;
 esac
 """
 UV = """
 echo "uv $* index=$UV_DEFAULT_INDEX" >>"$MACHINE/log"
 [ -z "$INTERRUPT" ] || kill -9 0  # the script under test has a process group of its own
-exit "${UV_EXIT:-0}"
+[ -z "$UV_EXIT" ] || exit "$UV_EXIT"
+"$MACHINE/resolve" "$(dirname "$0")/../lib/python3.11/site-packages" "" "$@"
+"""
+# As pip and uv do, it keeps any torch that the pins allow. CUDA 12 builds conflict with the pinned CUDA 13 toolkit.
+RESOLVE = """
+site=$1 build=$2
+case "$*" in *" torch" | *" -e "*) ;; *) exit 0 ;; esac
+for word in "$@"; do
+    case $previous in -c) pins=$word ;; --torch-backend) build=+$word ;; esac
+    previous=$word
+done
+if grep -q ^cuda-toolkit==13 "$pins"; then
+    [[ $build != +cu12* ]] || exit 1
+    rm -rf "$site"/torch-*+cu12*
+fi
+compgen -G "$site/torch-*" >/dev/null || mkdir -p "$site/torch-2.13.0$build.dist-info"
 """
 
 
@@ -42,6 +68,7 @@ class Machine:
         self.python("python3", "3.11")
         self.program("bin/gcc", "")
         self.program("venv/uv", UV)
+        self.program("resolve", RESOLVE)
         self.program("venv/rlvr", 'printf "%s|" "$PWD" "$@"')
         self.program("include/python3.11/Python.h", "")
         self.free_disk(100)
@@ -63,6 +90,11 @@ class Machine:
     def gpu(self, driver="580.65.06", capability="8.9"):
         self.program("bin/nvidia-smi", f'case "$1" in *driver*) echo {driver} ;; *) echo {capability} ;; esac')
 
+    @property
+    def torch(self):
+        (found,) = self.checkout.glob(".venv/lib/*/site-packages/torch-*")
+        return found.stem.partition("+")[2] or "default"
+
     def run(self, *arguments, **environment):
         """Run the script from outside the checkout. Afterwards `log` holds what the installers were asked."""
         (self.folder / "log").write_text("")
@@ -79,11 +111,18 @@ class Machine:
         self.log = (self.folder / "log").read_text()
         return result
 
-    def assert_refuses(self, message):
-        result = self.run()
+    def assert_refuses(self, message, *arguments):
+        result = self.run(*arguments)
         assert result.returncode == 2
         assert re.fullmatch(f"error: .*{message}.*\n", result.stderr)
-        assert not self.log and not (self.checkout / ".venv").exists()
+        assert not self.log
+        assert not (self.checkout / ".venv").exists()
+        return result
+
+
+def advised(result):
+    """The words of the command that a refusal ends on."""
+    return shlex.split(result.stderr.partition(", run: ")[2])
 
 
 @pytest.fixture
@@ -139,13 +178,33 @@ def test_the_oldest_supported_gpu_gets_the_cuda_extra(machine):
     assert machine.run("--backend", "transformers").returncode == 0 and not machine.log
 
 
-def test_a_cpu_build_of_torch_is_never_kept_for_a_gpu(machine):
-    machine.run()
-    (machine.checkout / ".venv/lib/python3.11/site-packages/torch-2.13.0+cpu.dist-info").mkdir(parents=True)
-    machine.gpu(capability="12.0")
-    result = machine.run()
-    assert "pip uninstall --yes torch" in machine.log
-    assert result.returncode == 2 and "CPU build" in result.stderr
+def test_a_python_without_ensurepip_lends_its_own_pip(machine):
+    assert machine.run(NO_ENSUREPIP="1").returncode == 0
+    assert f"pip --python {machine.checkout}/.venv/bin/python install" in machine.log
+
+
+def test_a_python_with_neither_ensurepip_nor_pip_is_refused(machine):
+    assert "apt-get install python3-venv" in machine.run(NO_ENSUREPIP="1", PIP_EXIT="1").stderr
+
+
+@pytest.mark.parametrize(
+    ("driver", "arguments", "build"),
+    [("580.65.06", (), "default"), ("580.65.06", FALLBACK, "default"), ("550.54.15", FALLBACK, "cu126")],
+)
+def test_a_cpu_build_of_torch_is_never_kept_for_a_gpu(machine, driver, arguments, build):
+    machine.run(PIP_TORCH="+cpu")
+    assert machine.torch == "cpu"
+    machine.gpu(driver)
+    assert machine.run(*arguments, PIP_TORCH="+cpu").returncode == 0
+    assert machine.torch == build
+
+
+@pytest.mark.parametrize("arguments", [(), FALLBACK])
+def test_a_cpu_build_that_pip_chooses_for_a_gpu_is_refused(machine, arguments):
+    machine.gpu()
+    result = machine.run(*arguments, UV_EXIT="1", PIP_TORCH="+cpu")
+    assert result.returncode == 2
+    assert "chose the cpu build" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -155,28 +214,153 @@ def test_a_cpu_build_of_torch_is_never_kept_for_a_gpu(machine):
         (lambda machine: machine.gpu(capability="7.0"), "7.0.*T4"),
         (lambda machine: (machine.folder / "bin/gcc").unlink(), "build-essential"),
         (lambda machine: shutil.rmtree(machine.folder / "include"), "python3.11-dev"),
-        (lambda machine: machine.free_disk(5), "12 GB.*5 GB free"),
+        (lambda machine: machine.free_disk(10), "12 GB.*10 GB free"),
+    ],
+)
+def test_a_machine_unfit_for_the_extra_is_refused_with_a_command_that_works(machine, spoil, message):
+    machine.gpu()
+    spoil(machine)
+    program, *arguments = advised(machine.assert_refuses(message))
+    assert program == "the checkout/scripts/run"
+    assert machine.run(*arguments).stdout == f"{machine.folder}|run|--backend|transformers|"
+    assert "[cuda]" not in machine.log
+
+
+@pytest.mark.parametrize("arguments", [(), FALLBACK])
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda machine: machine.gpu(driver="470.256.02"), "470.256.02, too old for any build"),
+        (lambda machine: machine.free_disk(5), "5 GB free"),
         (lambda machine: machine.program("bin/nvidia-smi", "echo mismatch; exit 18"), "mismatch.*Reboot"),
     ],
 )
-def test_an_unfit_gpu_machine_is_refused_before_any_install(machine, spoil, message):
+def test_a_machine_unfit_for_any_back_end_is_refused_with_no_command(machine, spoil, message, arguments):
     machine.gpu()
     spoil(machine)
-    machine.assert_refuses(message)
+    assert advised(machine.assert_refuses(message, *arguments)) == []
+
+
+@pytest.mark.parametrize("backend", [["--backend", "vllm"], ["--backend=unsloth"]])
+def test_the_advised_command_keeps_every_flag_but_the_back_end(machine, backend):
+    machine.gpu(driver="550.54.15")
+    before, after = ["--run", "Ann's $HOME; run"], ["--instruction", "", "--data", "a --backend transformers b"]
+    assert advised(machine.run(*before, *backend, *after))[1:] == [*FALLBACK, *before, *after]
+
+
+def test_a_failed_install_of_the_extra_advises_a_command_that_works(machine):
+    machine.gpu()
+    result = machine.run("--steps", "3", UV_EXIT="1", PIP_EXIT="1")
+    assert result.returncode == 2
+    assert machine.run(*advised(result)[1:]).stdout == f"{machine.folder}|run|--backend|transformers|--steps|3|"
 
 
 @pytest.mark.parametrize(
-    ("arguments", "environment"),
+    ("driver", "capability", "build"),
     [
-        (["--backend", "transformers"], {}),
-        (["--backend=transformers"], {}),
-        ([], {"CUDA_VISIBLE_DEVICES": ""}),
+        ("580.65.06", "7.5", "default"),
+        ("580.65.06", "12.0", "default"),
+        ("580.65.06", "7.0", "cu126"),
+        ("525.60.13", "6.0", "cu126"),
+        ("575.57.08", "9.0", "cu126"),
+        ("570.86.10", "10.0", "cu129"),
     ],
 )
-def test_opting_out_of_the_gpu_skips_the_checks_and_the_extra(machine, arguments, environment):
+def test_the_fallback_installs_a_torch_that_fits_the_driver_and_the_card(machine, driver, capability, build):
+    machine.gpu(driver, capability)
+    assert machine.run("--backend=transformers").returncode == 0
+    assert machine.torch == build
+    machine.run(*FALLBACK)
+    assert not machine.log
+
+
+@pytest.mark.parametrize(("visible", "build"), [("1", "cu126"), ("MIG-5c89", "default")])
+def test_the_build_follows_the_visible_card(machine, visible, build):
+    answers = "*driver*) echo 580.65.06 ;; *--id=1) echo 7.0 ;; *--id=*) exit 6 ;; *) echo 8.0; echo 7.0 ;;"
+    machine.program("bin/nvidia-smi", f'case "$*" in {answers} esac')
+    machine.run(*FALLBACK, CUDA_VISIBLE_DEVICES=visible)
+    assert machine.torch == build
+
+
+def test_a_cuda_12_torch_keeps_every_pin_but_the_cuda_libraries(machine):
+    machine.gpu(driver="550.54.15")
+    machine.run(*FALLBACK)
+    kept = dict(line.split("==") for line in (machine.checkout / ".venv/constraints.txt").read_text().splitlines()[2:])
+    expected = {name: version for name, version in pins() if not name.startswith(("cuda-", "nvidia-"))}
+    assert kept == expected | {"torch": expected["torch"] + "+cu126"}
+
+
+def test_pip_keeps_a_cuda_12_torch_when_it_takes_over(machine):
+    machine.gpu(driver="550.54.15")
+    machine.program("venv/uv", f'[[ $* != *" -e "* ]] || exit 1{UV}')
+    assert machine.run(*FALLBACK).returncode == 0
+    assert machine.torch == "cu126"
+
+
+def test_an_update_for_the_cpu_keeps_a_cuda_12_torch(machine):
+    machine.gpu(driver="550.54.15")
+    machine.run(*FALLBACK)
+    with (machine.checkout / "pyproject.toml").open("a") as file:
+        file.write("# changed\n")
+    machine.run(CUDA_VISIBLE_DEVICES="")
+    assert "-e ." in machine.log
+    assert machine.torch == "cu126"
+
+
+def test_pip_is_not_asked_for_a_cuda_12_torch(machine):
+    machine.gpu(driver="550.54.15")
+    result = machine.run(*FALLBACK, UV_EXIT="1")
+    assert result.returncode == 2
+    assert "could not install the cu126 build" in result.stderr
+    assert not re.search("^pip install", machine.log, re.MULTILINE)
+
+
+def test_the_fallback_replaces_a_cuda_13_install_that_the_card_cannot_use(machine):
+    machine.gpu()
+    machine.run()
+    vllm = machine.checkout / ".venv/lib/python3.11/site-packages/vllm"
+    vllm.mkdir()
+    machine.gpu(capability="7.0")
+    assert machine.run(*FALLBACK).returncode == 0
+    assert machine.torch == "cu126"
+    assert not vllm.exists()
+    assert "T4 or newer" in machine.run().stderr
+
+
+@pytest.mark.parametrize("arguments", [(), FALLBACK])
+def test_a_newer_driver_brings_back_the_default_torch(machine, arguments):
+    machine.gpu(driver="550.54.15")
+    machine.run(*FALLBACK)
+    machine.gpu()
+    assert machine.run(*arguments).returncode == 0
+    assert machine.torch == "default"
+
+
+@pytest.mark.parametrize(("arguments", "value"), [((), ""), (FALLBACK, "1")])
+def test_only_the_fallback_keeps_torch_from_compiling_kernels(machine, arguments, value):
+    machine.gpu()
+    machine.program("venv/rlvr", 'printf %s "$TORCH_DISABLE_NATIVE_JIT"')
+    assert machine.run(*arguments).stdout == value
+
+
+def test_torch_has_the_switch_that_the_fallback_sets(python):
+    code = "from torch._native.common_utils import check_native_jit_disabled as off; print(int(off()))"
+    assert python("-c", code, env=os.environ | {"TORCH_DISABLE_NATIVE_JIT": "1"}).json == 1
+
+
+@pytest.mark.parametrize(("cuda", "architectures"), [("12.6", {60, 70, 75, 80, 90}), ("12.9", {100, 120})])
+def test_the_pinned_torch_lists_the_cuda_12_builds_for_these_cards(cuda, architectures):
+    from torch.cuda import PYTORCH_RELEASES_CODE_CC
+
+    assert architectures <= PYTORCH_RELEASES_CODE_CC[cuda]["x86_64"]
+
+
+@pytest.mark.parametrize("arguments", [(), FALLBACK])
+def test_opting_out_of_the_gpu_skips_the_checks_and_the_extra(machine, arguments):
     machine.program("bin/nvidia-smi", "exit 9")
-    assert machine.run(*arguments, **environment).returncode == 0
-    assert "-e . " in machine.log and "[cuda]" not in machine.log
+    assert machine.run(*arguments, CUDA_VISIBLE_DEVICES="", PIP_TORCH="+cpu").returncode == 0
+    assert machine.torch == "cpu"
+    assert "[cuda]" not in machine.log
 
 
 def requirements():
