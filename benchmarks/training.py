@@ -1,7 +1,5 @@
 """The first training steps of a preset, on the same problems and settings. The amount is steps."""
 
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -45,7 +43,6 @@ def trl(work: Work) -> Timing:
     settings, prompter = plan.settings, plan.task.prompter
     network = on_transformers.with_adapter(load_network(plan.model, fast=False), plan)
     policy = on_transformers.load_policy(plan)  # for its settings alone
-    policy = replace(policy, network=network, sampler=nullcontext)
     schedule = Schedule(len(plan.problems), settings.prompts_per_step, settings.seed, dynamic=False)
     problems = [plan.problems[index] for _ in range(settings.steps) for index in schedule.draw()]
     rows = [{"prompt": prompter.prompt.messages(problem.question), "gold": problem.answer} for problem in problems]
@@ -68,7 +65,7 @@ def trl(work: Work) -> Timing:
         arguments = accumulating(trl_arguments(plan, policy, [1.0], Path(scratch)), policy.micro_batch)
         config = GRPOConfig(**arguments | (colocated if gpu else {}), shuffle_dataset=False)
         kind = GRPOTrainer if gpu else PlainTrainer
-        return _time(kind(policy.network, reward, config, Dataset.from_list(rows), processing_class=policy.tokenizer))
+        return _time(kind(network, reward, config, Dataset.from_list(rows), processing_class=policy.tokenizer))
 
 
 def _plan(work: Work, backend: str) -> Plan:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlvr.commands.train import resolve
-from rlvr.config import Preset, Settings, Strict, default_preset
+from rlvr.config import Preset, Settings, Strict, preset_name
 
 Part = Literal["decode", "scale", "train", "verify", "choice"]
 
@@ -13,7 +13,7 @@ class Work(Strict):
     only: tuple[Part, ...] = ()
     """Run just this part. May be repeated."""
     preset: Preset | None = None
-    """Gives the model, and the settings of the training step. The default follows the GPU's memory."""
+    """Gives the model, and the settings of the training step. The default is that of `rlvr train`."""
     model: str | None = None
     """Replaces the preset's model."""
     gsm8k: str = "gsm8k"
@@ -34,7 +34,7 @@ class Work(Strict):
     """Without a GPU: a Python that has vLLM's CPU build, such as .venv-vllm/bin/python."""
 
     def settings(self, **changes: object) -> Settings:
-        return resolve(self.preset or default_preset(), ({"model": self.model} if self.model else {}) | changes)
+        return resolve(preset_name(self.preset), ({"model": self.model} if self.model else {}) | changes)
 
 
 @dataclass(frozen=True)

@@ -19,3 +19,5 @@ for _name in (
 ):
     os.environ.setdefault(_name, "1")
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
+# Otherwise torch sends a few plain products on a GPU to Triton, which needs a C compiler and a recent card.
+os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")

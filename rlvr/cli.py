@@ -42,9 +42,9 @@ from rlvr.report.metrics import show_audit, show_choice, show_contamination, sho
 from rlvr.report.samples import show_samples
 
 OUT_OF_MEMORY = (
-    "Out of memory. In training, lower --micro-batch (the result stays the same) or --max-tokens. On a GPU, "
-    "stop other programs that use it, change vLLM's share with --gpu-memory, or pass --load-in-4bit or "
-    "--preset gsm8k-small. Checkpoints and saved completions are intact."
+    "Out of memory. Lower --max-tokens, or on several processes --micro-batch. On a GPU, stop other programs "
+    "that use it, change vLLM's share with --gpu-memory, or pass --load-in-4bit or a smaller --model. "
+    "Checkpoints and saved completions are intact."
 )
 
 

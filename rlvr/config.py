@@ -15,7 +15,7 @@ from rlvr import hardware
 from rlvr.errors import UserError
 from rlvr.files import Json
 
-Preset = Literal["gsm8k", "gsm8k-small", "demo"]
+Preset = Literal["auto", "gsm8k", "gsm8k-small", "demo"]
 Switch = Annotated[bool, Parameter(negative=())]
 """A flag that no file can turn on, and so needs no `--no-` twin."""
 S = TypeVar("S", bound="Strict")
@@ -150,14 +150,12 @@ PRESETS: dict[str, Json] = {
     },
 }
 
-PRESET_GIB = {"gsm8k": 21.0, "gsm8k-small": 10.0, "demo": 0.0}
-"""The GPU memory that each preset is sized for. A 24 GB card reports 22 to 24 GiB."""
 
-
-def default_preset() -> Preset:
-    if not hardware.gpus():
-        return "demo"
-    return "gsm8k" if hardware.gpus()[0].memory_gib >= PRESET_GIB["gsm8k"] else "gsm8k-small"
+def preset_name(asked: str | None) -> str:
+    """On a GPU, auto is the preset whose model anyone may use commercially."""
+    if asked and asked != "auto":
+        return asked
+    return "gsm8k-small" if hardware.gpus() else "demo"
 
 
 def preset_layer(name: str, data: str | None) -> Json:

@@ -336,16 +336,10 @@ def test_a_newer_driver_brings_back_the_default_torch(machine, arguments):
     assert machine.torch == "default"
 
 
-@pytest.mark.parametrize(("arguments", "value"), [((), ""), (FALLBACK, "1")])
-def test_only_the_fallback_keeps_torch_from_compiling_kernels(machine, arguments, value):
-    machine.gpu()
-    machine.program("venv/rlvr", 'printf %s "$TORCH_DISABLE_NATIVE_JIT"')
-    assert machine.run(*arguments).stdout == value
-
-
-def test_torch_has_the_switch_that_the_fallback_sets(python):
-    code = "from torch._native.common_utils import check_native_jit_disabled as off; print(int(off()))"
-    assert python("-c", code, env=os.environ | {"TORCH_DISABLE_NATIVE_JIT": "1"}).json == 1
+def test_torch_is_kept_from_compiling_kernels_that_the_fallback_has_no_compiler_for(python):
+    code = "import rlvr; from torch._native.common_utils import check_native_jit_disabled as off; print(int(off()))"
+    environment = {name: value for name, value in os.environ.items() if name != "TORCH_DISABLE_NATIVE_JIT"}
+    assert python("-c", code, env=environment).json == 1
 
 
 @pytest.mark.parametrize(("cuda", "architectures"), [("12.6", {60, 70, 75, 80, 90}), ("12.9", {100, 120})])

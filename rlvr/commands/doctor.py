@@ -10,15 +10,13 @@ from rlvr import hardware
 from rlvr.commands.child import run_apart
 from rlvr.commands.options import LayeredOptions
 from rlvr.commands.train import choose, resolve
-from rlvr.config import PRESET_GIB, PRESETS, ModelSettings, Settings, Switch, TaskSettings, only
+from rlvr.config import ModelSettings, Settings, Switch, TaskSettings, only
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import open_model
 from rlvr.run import Run
 from rlvr.task import CodeConsent, splits_of
-
-DRIVER = 580
-CAPABILITY = 7.5
+from rlvr.train import memory
 
 
 class Options(CodeConsent, TaskSettings, LayeredOptions):
@@ -30,12 +28,12 @@ def doctor(options: Options) -> Json:
     try:
         preset, chosen = choose(options)
     except UserError:
-        if (broken := _examine("gpu", _gpu))["ok"]:
+        if (broken := _examine("gpu", lambda: _gpu(options.backend)))["ok"]:
             raise
         return {"ok": False, "checks": [broken]}
     settings = resolve(preset, chosen)
     checks = [
-        _examine("gpu", _gpu),
+        _examine("gpu", lambda: _gpu(settings.backend)),
         _examine("memory", lambda: _memory(preset, settings)),
         _examine("back end", lambda: _backend(settings)),
         _examine("packages", _packages),
@@ -55,33 +53,27 @@ def _examine(name: str, look: Callable[[], str]) -> Json:
         return {"name": name, "ok": False, "detail": str(error)}
 
 
-def _gpu() -> str:
+def _gpu(backend: str) -> str:
     if not hardware.gpus():
         return "no NVIDIA GPU is visible; the demo preset runs without one"
     gpu = hardware.gpus()[0]
-    if int(gpu.driver.partition(".")[0]) < DRIVER:
-        raise UserError(f"Driver {gpu.driver} is too old for the CUDA 13 wheels. Install driver {DRIVER} or newer.")
-    if gpu.capability < CAPABILITY:
-        raise UserError(
-            f"The {gpu.name} has compute capability {gpu.capability}, and the wheels need {CAPABILITY}: a T4 or newer."
-        )
-    if not any(map(shutil.which, ("cc", "gcc", "clang"))):
-        raise UserError("Triton needs a C compiler and there is none. Install one: apt-get install build-essential.")
+    if backend != "transformers":
+        hardware.check_fits_cuda_wheels(gpu)
+        if not any(map(shutil.which, ("cc", "gcc", "clang"))):
+            raise UserError(
+                "Triton needs a C compiler and there is none. Install one: apt-get install build-essential. "
+                f"{hardware.WITHOUT_VLLM}"
+            )
     return f"{hardware.describe()}, driver {gpu.driver}, {hardware.best_dtype()}"
 
 
 def _memory(preset: str, settings: Settings) -> str:
     if not hardware.gpus():
         return f"preset {preset}" + ("" if preset == "demo" else " is meant for a GPU and would take days here")
-    if settings.model != PRESETS[preset]["model"]:
-        return "no size is known for this model; --smoke tries it"
-    has, needs = hardware.gpus()[0].memory_gib, PRESET_GIB[preset] / (2 if settings.load_in_4bit else 1)
-    if has < needs:
-        fix = "--preset gsm8k-small" if preset == "gsm8k" else "a smaller --model"
-        raise UserError(
-            f"Preset {preset} is sized for {needs:.0f} GiB and this GPU has {has:.0f}. Pass --load-in-4bit or {fix}."
-        )
-    return f"preset {preset} is sized for {needs:.0f} GiB; this GPU has {has:.0f}"
+    fits, estimate = memory.assess(settings, "unsloth" if settings.backend == "auto" else settings.backend)
+    if not fits:
+        raise UserError(estimate)
+    return estimate
 
 
 def _backend(settings: Settings) -> str:

@@ -26,7 +26,7 @@ class RunOptions(Strict):
 
 class LayeredOptions(RunOptions):
     preset: Preset | None = None
-    """Starting values for the settings. The default follows the GPU's memory."""
+    """Starting values for the settings. auto is gsm8k-small on a GPU and demo without; a run keeps its own."""
     config: Path | None = None
     """A TOML file of settings. Flags override it, and it overrides the preset."""
 

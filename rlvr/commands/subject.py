@@ -8,7 +8,7 @@ from typing import Any
 
 from rlvr import hardware
 from rlvr.commands.options import SubjectOptions, command_line
-from rlvr.config import DataSettings, ModelSettings, Settings, build, default_preset, layered, only, preset_layer
+from rlvr.config import DataSettings, ModelSettings, Settings, build, layered, only, preset_layer, preset_name
 from rlvr.console import note, warn
 from rlvr.data import Problem, Splits, load_test
 from rlvr.errors import UserError
@@ -56,8 +56,8 @@ class Subject:
                 here |= {"backend": "auto", "dtype": "auto", "tensor_parallel": 1}
             return self.record["settings"] | here
         data = self.chosen.get("data")
-        return preset_layer(preset or default_preset(), data) | (
-            {} if preset or data in (None, "demo") else {"shots": 0}
+        return preset_layer(preset_name(preset), data) | (
+            {} if preset not in (None, "auto") or data in (None, "demo") else {"shots": 0}
         )
 
     @cached_property

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from rlvr import hardware
 from rlvr.commands.options import LayeredOptions, command_line
-from rlvr.config import Settings, Switch, build, default_preset, layered, only, preset_layer
+from rlvr.config import Settings, Switch, build, layered, only, preset_layer, preset_name
 from rlvr.console import note, warn
 from rlvr.errors import Interrupted, UserError
 from rlvr.eval.validation import validate
@@ -16,7 +16,7 @@ from rlvr.model import open_model
 from rlvr.rewards import check_golds, load_reward
 from rlvr.run import Run
 from rlvr.task import CodeConsent, Task, leaks, new_prompter, open_verifier, splits_of
-from rlvr.train import checkpoints
+from rlvr.train import checkpoints, memory
 from rlvr.train.plan import Plan, make_plan
 from rlvr.train.record import check_same, describe
 
@@ -35,6 +35,9 @@ def train(options: Options, experiment: Json | None = None) -> Json:
     old = None if options.overwrite else _previous(run)
     if old and settings.model == old["settings"]["model"] and not settings.revision:
         settings = settings.model_copy(update={"revision": old["model"]["revision"]})
+    if hardware.gpus():
+        fits, estimate = memory.assess(settings, backend)
+        (note if fits else warn)(estimate)
     plan = prepare(settings, options, backend)
     consent = only(CodeConsent, options.given)
     record = describe(plan, backend, command_line("train", {"preset": preset} | chosen | consent))
@@ -58,7 +61,19 @@ def train(options: Options, experiment: Json | None = None) -> Json:
 def choose(options: LayeredOptions, experiment: Json | None = None) -> tuple[str, Json]:
     """The preset, and the settings that the user laid over it."""
     layers = options.layers(experiment)
-    return layered(*layers).get("preset") or default_preset(), layered(*(only(Settings, layer) for layer in layers))
+    asked = layered(*layers).get("preset", "auto")
+    preset = preset_name(_preset_in_use(options) if asked == "auto" else asked)
+    return preset, layered(*(only(Settings, layer) for layer in layers))
+
+
+def _preset_in_use(options: LayeredOptions) -> str | None:
+    """That of the run which this command would carry on, whatever this machine or release would choose."""
+    try:
+        old = _previous(options.folder)
+    except UserError:  # the command says what is wrong with the folder, unless it is to overwrite it
+        return None
+    replaced = old and old["finished"] and getattr(options, "overwrite", False)
+    return old["preset"] if old and not replaced else None
 
 
 def resolve(preset: str, chosen: Json) -> Settings:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,29 +97,42 @@ class Model:
 
 
 def open_model(settings: "ModelSettings") -> Model:
+    dtype, folder = precision(settings), find_model(settings)
+    if not Path(settings.model).expanduser().is_dir():
+        return Model(settings.model, folder.name, folder, dtype, settings.load_in_4bit)
+    files = sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
+    revision = digest([(path.name, file_digest(path)) for path in files])
+    return Model(str(folder), revision, folder, dtype, settings.load_in_4bit)
+
+
+def precision(settings: "ModelSettings") -> str:
     if settings.load_in_4bit and not hardware.gpus():
         raise UserError("4-bit weights need an NVIDIA GPU and none is visible. Pass --no-load-in-4bit.")
+    if settings.load_in_4bit and find_spec("bitsandbytes") is None:
+        raise UserError("4-bit weights need a package: pip install bitsandbytes. Or pass --no-load-in-4bit.")
     dtype = hardware.best_dtype() if settings.dtype == "auto" else settings.dtype
     if dtype == "bfloat16" and hardware.best_dtype() == "float16":
         raise UserError(f"The {hardware.gpus()[0].name} only emulates bfloat16. Pass --dtype float16.")
+    return dtype
+
+
+def find_model(settings: "ModelSettings") -> Path:
+    """The folder with the model's config and tokenizer. From the hub, only those are fetched."""
     name, folder = settings.model, Path(settings.model).expanduser()
     if folder.is_dir():
         folder = folder.resolve()
-        files = sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
-        name, revision = str(folder), digest([(path.name, file_digest(path)) for path in files])
     elif _HUB_ID.fullmatch(name):
         from huggingface_hub.utils import disable_progress_bars
 
         with disable_progress_bars():
             folder = _cached(name, settings.revision) or _fetch(name, settings.revision, _SMALL_FILES, [])
-        revision = folder.name
     else:
         raise UserError(f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B.")
     if (folder / "adapter_config.json").exists():
         raise UserError(f"{name} is an adapter. Pass it as --adapter, and its base model as --model.")
     if not (folder / "config.json").exists():
         raise UserError(f"{name} has no config.json. --model takes a model in the Transformers format.")
-    return Model(name, revision, folder, dtype, settings.load_in_4bit)
+    return folder
 
 
 def _has_weights(folder: Path) -> bool:

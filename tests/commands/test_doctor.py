@@ -1,11 +1,12 @@
 """The doctor, and the choices that follow the hardware, with a stand-in for nvidia-smi."""
 
+import json
 import os
 
 import pytest
 
 from rlvr import hardware
-from rlvr.config import default_preset
+from rlvr.config import preset_name
 
 
 @pytest.fixture
@@ -22,18 +23,79 @@ def card(tmp_path, monkeypatch):
     hardware.gpus.cache_clear()
 
 
-@pytest.mark.parametrize(
-    ("mib", "capability", "preset", "dtype"),
-    [(23028, 8.6, "gsm8k", "bfloat16"), (15360, 7.5, "gsm8k-small", "float16"), (81559, 9.0, "gsm8k", "bfloat16")],
-)
-def test_the_preset_and_precision_follow_the_card(mib, capability, preset, dtype, card):
+@pytest.fixture
+def offline(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
+
+
+@pytest.mark.parametrize(("mib", "capability", "dtype"), [(15360, 7.5, "float16"), (81559, 9.0, "bfloat16")])
+def test_the_precision_follows_the_card_and_the_default_model_does_not(mib, capability, dtype, card):
     card(mib, capability)
-    assert (default_preset(), hardware.best_dtype()) == (preset, dtype)
+    assert hardware.best_dtype() == dtype
+    assert preset_name(None) == preset_name("auto") == "gsm8k-small"
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [([], "Qwen2.5-3B"), (["--preset", "auto"], "Qwen2.5-3B"), (["--overwrite"], "Qwen2.5-1.5B")],
+)
+def test_a_run_keeps_the_model_of_its_preset_until_it_is_replaced(flags, model, card, rlvr, run, offline):
+    card()
+    (run / "run.json").write_text(json.dumps(json.loads((run / "run.json").read_text()) | {"preset": "gsm8k"}))
+    assert f"Qwen/{model} on gsm8k" in rlvr("train", "--backend", "transformers", *flags).err
+
+
+def test_training_estimates_its_memory_before_it_needs_the_network(card, rlvr, offline):
+    card()
+    stopped = rlvr("train", "--backend", "transformers")
+    assert "Estimated memory" in stopped.err.partition("error: ")[0]
+
+
+def test_weights_that_cannot_fit_are_refused_before_any_download(card, rlvr, offline):
+    card(mib=4096)
+    rlvr("train", "--preset", "gsm8k", "--backend", "transformers").fails_with("5.7 GiB", "--load-in-4bit")
+
+
+def test_4_bit_weights_without_their_package_are_refused(card, rlvr, offline):
+    card()
+    rlvr("train", "--backend", "transformers", "--load-in-4bit").fails_with("pip install bitsandbytes")
+
+
+def test_the_doctor_refuses_settings_that_are_unlikely_to_fit(card, rlvr, offline):
+    card(mib=8192)
+    assert "ok  memory" in rlvr("doctor", "--backend", "transformers").out
+    assert "FIX memory" in rlvr("doctor", "--backend", "transformers", "--max-tokens", 4096).out
+
+
+def test_an_old_driver_is_no_fault_on_the_transformers_back_end(card, rlvr, offline):
+    card(driver="550.54")
+    assert "scripts/run --backend transformers" in rlvr("doctor").out.partition("\n")[0]
+    assert "ok  gpu" in rlvr("doctor", "--backend", "transformers").out
+
+
+@pytest.mark.parametrize("backend", ["vllm", "unsloth"])
+def test_a_library_that_cannot_start_names_a_way_on_that_works(backend, card, python, recipe, tmp_path):
+    broken = tmp_path / "site"
+    for name, version in (("vllm", "0.31.0"), ("unsloth", "2026.10.9")):
+        (broken / f"{name}-{version}.dist-info").mkdir(parents=True)
+        (broken / f"{name}-{version}.dist-info/METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        (broken / f"{name}.py").write_text("raise ImportError('libcudart.so.13: cannot open shared object file')")
+
+    def train(backend):
+        command = ["-m", "rlvr", "train", *recipe, "--steps", 1, "--backend", backend]
+        return python(*command, env=os.environ | {"PYTHONPATH": str(broken)})
+
+    if backend == "unsloth":
+        card()
+    train(backend).fails_with("libcudart.so.13", "scripts/run --backend transformers")
+    if backend == "vllm":
+        assert train("transformers").code == 0
 
 
 def test_a_gpu_never_falls_back_to_the_cpu_in_silence(card, rlvr, recipe, run):
     card()
-    rlvr("train", *recipe, "--run", "new").fails_with("`cuda` extra", "scripts/run")
+    rlvr("train", *recipe, "--run", "new").fails_with("`cuda` extra", "scripts/run --backend transformers")
     rlvr("eval").fails_with("`cuda` extra")
     rlvr("train", *recipe, "--run", "new", "--backend", "transformers").fails_with("cannot use it", "rlvr doctor")
 
@@ -44,10 +106,8 @@ def test_a_broken_driver_is_not_taken_for_no_gpu(card, rlvr):
     assert "FIX gpu" in rlvr("doctor").out
 
 
-def test_each_fault_comes_with_its_fix(card, rlvr, colours, monkeypatch):
+def test_each_fault_comes_with_its_fix(card, rlvr, colours, offline):
     card(mib=15360, driver="535.1")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
     found = rlvr("doctor", "--preset", "gsm8k", "--data", colours)
     assert found.code == 2
     assert all(fix in found.out for fix in ("driver 580", "--preset gsm8k-small", "`cuda` extra", "unreachable"))

@@ -99,11 +99,13 @@ def test_an_unreachable_hub_is_named(rlvr, colours, monkeypatch):
     rlvr("train", "--model", "owner/absent", "--data", colours).fails_with("unreachable", "model folder")
 
 
-def test_running_out_of_memory_names_the_settings(rlvr, recipe, monkeypatch):
+def test_running_out_of_memory_on_one_row_names_the_settings(rlvr, recipe, monkeypatch):
     import torch
 
     monkeypatch.setattr("rlvr.train.packed.log_probabilities", lambda *_: torch.empty(2**60, dtype=torch.uint8))
-    rlvr("train", *recipe).fails_with("Out of memory", "--micro-batch")
+    stopped = rlvr("train", *recipe)
+    stopped.fails_with("Out of memory", "--max-tokens")
+    assert "--micro-batch 1;" in stopped.err
 
 
 def test_a_run_whose_rewards_never_vary_is_stopped(rlvr, guesser):
@@ -113,3 +115,16 @@ def test_a_run_whose_rewards_never_vary_is_stopped(rlvr, guesser):
     flags = ["--model", guesser, "--data", unreachable, "--instruction", "", "--shots", 0, "--max-tokens", 12]
     rlvr("train", *flags, "--reward", "flat.py:flat", "--format-weight", 0).fails_with("have not varied")
     assert {(row["signal"], row["grad_norm"]) for row in Run(Path("grpo-reasoner")).history()[1:]} == {(0, 0)}
+
+
+def test_a_process_that_sees_two_gpus_trains_on_one(rlvr, recipe, monkeypatch):
+    from trl import GRPOConfig
+
+    set_up = GRPOConfig.__post_init__
+
+    def seeing_two(config):
+        set_up(config)
+        config._n_gpu = 2  # where Transformers puts torch.cuda.device_count()
+
+    monkeypatch.setattr(GRPOConfig, "__post_init__", seeing_two)
+    assert rlvr("train", *recipe, "--steps", 1).code == 0

@@ -1,6 +1,7 @@
 """The parts of vLLM's CUDA build that work without a GPU."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from vllm.lora.peft_helper import PEFTHelper
 
 from rlvr.config import ModelSettings
 from rlvr.model import Decoding, Query, open_adapter, open_model, vllm_engine
+from rlvr.model.vllm_start import Room, start
 from rlvr.train import on_transformers
 from rlvr.train.arguments import trl_arguments
 
@@ -42,7 +44,7 @@ def test_vllm_accepts_the_rank_that_we_round_up_to(rank):
 def test_our_engine_arguments_make_a_valid_model_config(trained, guesser):
     settings = ModelSettings(model=str(guesser), dtype="bfloat16")
     model = open_model(settings)
-    arguments = vllm_engine.VllmEngine(model, settings, open_adapter(trained / "lora", model)).arguments()
+    arguments = vllm_engine.VllmEngine(model, open_adapter(trained / "lora", model)).arguments()
     config = EngineArgs(**arguments).create_model_config()
     assert (config.dtype, config.max_model_len, config.generation_config) == (torch.bfloat16, 2048, "vllm")
 
@@ -65,3 +67,24 @@ def test_every_trainer_argument_is_a_field_of_trls_config(plan_for, tmp_path):
     plan = plan_for()
     names = set(trl_arguments(plan, on_transformers.load_policy(plan), [1.0], tmp_path))
     assert names <= {field.name for field in dataclasses.fields(GRPOConfig)}
+
+
+def test_a_share_that_another_program_holds_is_lowered_to_what_is_free():
+    from vllm.v1.worker.utils import request_memory
+
+    def load(room):
+        gpu = SimpleNamespace(total_memory=24 * 2**30, free_memory=12 * 2**30, device_="cuda:0")
+        request_memory(gpu, SimpleNamespace(gpu_memory_utilization=room.share))
+        return room
+
+    assert start("vLLM", load, Room(0.8, 256)) == Room(0.475, 256)
+
+
+def test_a_share_with_no_room_for_the_cache_is_kept_and_the_rest_lowered():
+    from vllm.v1.core.kv_cache_utils import _check_enough_kv_cache_memory
+
+    def load(room):
+        _check_enough_kv_cache_memory(0 if room.graphs else 2, lambda: 1, 4096, lambda _: 0)
+        return room
+
+    assert start("vLLM", load, Room(0.8, 256)) == Room(0.8, 128, graphs=False)

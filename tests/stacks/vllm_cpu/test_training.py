@@ -1,29 +1,68 @@
+"""`--backend vllm` on real vLLM: the code that a GPU runs, with nothing patched but the planted faults."""
+
+import os
 import socket
 from pathlib import Path
-from statistics import fmean
 
-from rlvr.files import read_rows
+import pytest
+import torch
+from vllm.v1.worker.cpu_worker import CPUWorker
 
-ON_CPU = """
-import rlvr.cli, trl.generation.vllm_generation as generation, vllm._custom_ops
-
-def eager(**arguments):  # compiling takes minutes on a CPU
-    assert arguments["dtype"] == "float32"
-    return vllm.LLM(**arguments, enforce_eager=True)
-
-generation.LLM = eager
-vllm._custom_ops._supports_onednn = False  # it keeps a packed copy of the weights, which no update reaches
-rlvr.hardware.training_backend = lambda _: "vllm"
-rlvr.cli.main()
-"""
+from rlvr.run import Run
+from tests.conftest import ROOT
 
 
-def test_reward_rises_with_rollouts_from_trls_own_vllm(python, recipe, tmp_path, monkeypatch):
-    """It can only rise if vLLM is handed the new weights after each step."""
+def figures(name, key):
+    return [row[key] for row in Run(Path(name)).history() if key in row]
+
+
+def test_the_checks_for_a_gpu_owner_pass(python):
+    """Parity, rising reward, the sampler's gap, a frozen base, resuming, and running out of memory."""
+    done = python("-m", "tests.gpu", "vllm", cwd=ROOT)
+    assert "6 passed, 0 failed, 0 skipped" in done.out, done.out + done.err
+
+
+def test_rollouts_follow_the_seed_on_one_process_or_two(rlvr, python, recipe):
+    command = ["train", *recipe, "--backend", "vllm", "--steps", 2, "--validate-every", 0]
     with socket.create_server(("127.0.0.1", 0)) as server:
-        monkeypatch.setenv("MASTER_PORT", str(server.getsockname()[1]))
-    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
-    result = python("-c", ON_CPU, "train", *recipe, "--backend", "vllm", "--steps", 80, "--json").json
-    steps = read_rows(Path(tmp_path, "grpo-reasoner/metrics.jsonl"))[1:]
-    assert result["steps"] == 80
-    assert fmean(row["correct"] for row in steps[-10:]) > fmean(row["correct"] for row in steps[:5]) + 0.2
+        port = server.getsockname()[1]
+    launch = ["-m", "accelerate.commands.launch", "--config_file", ROOT / "accelerate.yaml", "--num_processes", 2]
+    address = ["--main_process_ip", "127.0.0.1", "--main_process_port", port]
+    two = python(*launch, *address, "-m", "rlvr", *command, "--run", "two", env=os.environ)
+    assert two.code == 0, two.err
+    assert rlvr(*command, "--run", "one").code == 0
+    assert figures("two", "grad_norm") == pytest.approx(figures("one", "grad_norm"), rel=1e-3)
+    assert max(figures("two", "sampler_gap")) < 1e-4
+
+
+def test_another_seed_gives_other_rollouts_of_the_same_problem(rlvr, recipe, guesser):
+    """One problem and an untrained adapter leave the seed nothing but sampling to change."""
+    command = ["train", *recipe, "--backend", "vllm", "--steps", 1, "--limit", 1, "--validate-every", 0]
+    for seed in (0, 1):
+        assert rlvr(*command, "--seed", seed, "--run", seed).code == 0
+    assert figures("0", "entropy") != figures("1", "entropy")
+
+
+def test_an_adapter_that_vllm_has_cached_stops_the_run(rlvr, recipe, monkeypatch):
+    """vLLM keeps serving the weights that it first read under an id."""
+    monkeypatch.setattr("rlvr.train.on_vllm.count", lambda: iter(lambda: 0, None))
+    stopped = rlvr("train", *recipe, "--backend", "vllm", "--validate-every", 0)
+    assert stopped.code == 2
+    assert "kept its untrained version" in stopped.err.partition("error: Training stopped")[2]
+    assert figures("grpo-reasoner", "step")[-1] <= 4
+
+
+def test_out_of_memory_as_vllm_starts_lowers_its_room_and_changes_no_completion(rlvr, run, monkeypatch):
+    warm_up, asked = CPUWorker.compile_or_warm_up_model, []
+
+    def failing_once(worker):
+        asked.append(worker.scheduler_config.max_num_seqs)
+        if len(asked) == 1:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 1.16 GiB.")
+        return warm_up(worker)
+
+    monkeypatch.setattr(CPUWorker, "compile_or_warm_up_model", failing_once)
+    done = rlvr("eval", "--backend", "vllm", "--gpu-memory", 0.5, "--json")
+    assert asked == [256, 128]
+    assert "Trying again with 45% of the GPU, 128 sequences at once" in done.err
+    assert done.json["tuned"] == rlvr("eval", "--backend", "transformers", "--json").json["tuned"]
