@@ -35,8 +35,9 @@ import torch
 
 LINEAR_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 TOKENS_PER_GIB = 300
-GPU_MEMORY = 0.6
-"""Counts only with standby off; with it on, Unsloth picks a share for the card."""
+GPU_MEMORY = 0.75
+"""Counts only with standby off. It is near the share that standby picks for a small card, so that a second start
+does not meet a cache that was too small with a far smaller one."""
 MOST_SEQUENCES = 255
 """Unsloth takes 256 to mean unset, and then allows as few as 32."""
 ARGUMENTS = {"use_vllm": True, "vllm_mode": "colocate", "use_cpu": False, "gradient_checkpointing": True}
@@ -52,7 +53,8 @@ def load_policy(plan: Plan) -> Policy:
     network, tokenizer = start("Unsloth", partial(_load, plan, room), room)
     check_loaded(network, plan)
     choose_pad(tokenizer, plan)
-    network = unsloth.FastLanguageModel.get_peft_model(network, **adapter_arguments(plan))
+    with hardware.starting("Unsloth"):
+        network = unsloth.FastLanguageModel.get_peft_model(network, **adapter_arguments(plan))
     micro_batch = plan.micro_batch(TOKENS_PER_GIB * hardware.gpus()[0].memory_gib / plan.length)
     return Policy(network, tokenizer, micro_batch, ARGUMENTS, partial(_sampler, network), ScoresLeftPacked)
 
@@ -166,7 +168,9 @@ def _sampler(network: Any) -> Iterator[SharedVllm]:
 class ScoresLeftPacked:
     """Unsloth moves a row's left padding to its end, so each completion starts in a column of its own."""
 
+    args: Any
     model: Any
+    current_gradient_accumulation_steps: Any
     _corrected: Callable[[Json, torch.Tensor], torch.Tensor]
     _get_per_token_logps_and_entropies: Callable[..., tuple[torch.Tensor, ...]]
 
@@ -178,7 +182,22 @@ class ScoresLeftPacked:
         else:
             width = advantages.shape[1] + int(_left_padding(inputs).max())
         packed = advantages.new_zeros(len(advantages), width).scatter(1, _columns(inputs, width), advantages)
-        return super().compute_loss(model, inputs | {"advantages": packed}, **options)  # type: ignore[misc]
+        return self._part_of_step(model, inputs | {"advantages": packed}, **options)
+
+    def _part_of_step(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
+        """Unsloth works the gradient out along with the loss, so a factor applied later changes only the value.
+
+        A loss that is a mean over rows therefore gets the micro-batch's share through Unsloth's own divisor.
+        """
+        rows = inputs["advantages"]
+        parts = 1 if self.args.loss_type == "dapo" else self.args.per_device_train_batch_size / len(rows)
+        usual = self.current_gradient_accumulation_steps
+        self.current_gradient_accumulation_steps = rows.new_tensor(parts)  # a tensor, so no value compiles anew
+        try:
+            # Our step takes the share of the value, which must not be taken twice.
+            return super().compute_loss(model, inputs, **options) * parts  # type: ignore[misc]
+        finally:
+            self.current_gradient_accumulation_steps = usual
 
     @torch.no_grad()
     def _logprobs(self, rows: Json) -> torch.Tensor:
