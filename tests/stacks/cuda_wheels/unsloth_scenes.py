@@ -1,0 +1,217 @@
+"""What the tests do with Unsloth. Each function runs in a process of its own, and returns what it saw."""
+
+import os
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+from tests.stacks.cuda_wheels.unsloth_on_cpu import on_unsloth, starts
+
+# isort: split
+import torch
+from transformers import Trainer, TrainerCallback
+
+from rlvr import cli
+from rlvr.commands.train import prepare, resolve
+from rlvr.errors import UserError
+from rlvr.model.vllm_engine import VllmEngine
+from rlvr.task import CodeConsent
+from rlvr.train.loop import open_trainer
+from rlvr.train.rollouts import Rollouts
+from rlvr.train.trainer import Step
+from tests import faults
+from tests.stacks.cuda_wheels import pretend_gpu, pretend_vllm
+
+NO_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB."
+NO_CACHE = "No available memory for the cache blocks."
+
+
+def train(words, *planted):
+    """The command, with these faults."""
+    seen = SimpleNamespace(code=0, asleep=[], failures=[])
+    if "backward" in planted:
+        seen.failures = faults.run_out_of_memory(setattr, after=1, above_rows=8)
+    if "no memory" in planted:
+        _fail_to_start(torch.OutOfMemoryError(NO_MEMORY))
+    if "no adapter" in planted:
+        complete = pretend_vllm.Engine.complete
+        pretend_vllm.Engine.complete = lambda self, **given: complete(self, **given | {"lora_request": None})
+    compute_loss = Step.compute_loss
+
+    def watched(self, model, *rest, **options):
+        seen.asleep.append(model.vllm_engine.llm_engine.asleep)
+        return compute_loss(self, model, *rest, **options)
+
+    Step.compute_loss = watched
+    try:
+        cli.main(["train", *map(str, words), "--backend", "unsloth", "--json"])
+    except SystemExit as stop:
+        seen.code = stop.code
+    seen.starts = [_plain(arguments) for arguments in starts]
+    seen.patches = [Trainer._inner_training_loop.__name__, Trainer.training_step.__name__]
+    return seen
+
+
+def gradients(chosen, cases):
+    """For each case, a step's gradient on a blurred sampler beside a reference's."""
+    policy = on_unsloth.load_policy(_plan(chosen))
+    sample, compute_loss, kept, found = Rollouts.__call__, Step.compute_loss, [], {}
+    Rollouts.__call__ = lambda *given: kept.append(faults.blurred(sample(*given))) or dict(kept[-1])
+    for name, case in cases.items():
+        plan, network = _plan(chosen | case["settings"]), policy.network
+        Step.compute_loss = compute_loss
+        failures = FAILURES[case["fails"]]() if "fails" in case else []
+        network._unsloth_seq_packing_grad_ok = network._unsloth_seq_packing_nograd_ok = case.get("packs")
+        adapter = _stirred(network)
+        with open_trainer(plan, policy, plan.model.folder.parent / name) as trainer:
+            ours = _gradient(trainer)
+        theirs, loss, gap = _reference(plan, network.vllm_engine.llm_engine.network, adapter, kept[-1])
+        found[name] = SimpleNamespace(
+            error=((ours - theirs).norm() / theirs.norm()).item(),
+            gap=trainer.rollout_func.summary["sampler_gap"],
+            true_gap=gap,
+            packed=[network._unsloth_seq_packing_grad_ok, network._unsloth_seq_packing_nograd_ok],
+            failures=failures,
+            micro_batch=trainer.micro_batch,
+            loss=trainer.state.log_history[0]["loss"],
+            true_loss=loss,
+            pad=trainer.processing_class.pad_token,
+            prompt_lengths={len(ids) for ids in kept[-1]["prompt_ids"]},
+            last_tokens={plan.model.tokenizer.decode(ids[-1:]) for ids in kept[-1]["completion_ids"]},
+        )
+    return found
+
+
+def _fail_in_the_forward_pass():
+    """Once, in the second layer of the second micro-batch's loss. Unsloth runs no hook on a norm layer."""
+    llama, compute_loss, parts, layers = sys.modules["unsloth.models.llama"], Step.compute_loss, [], []
+    rope, failures = llama.fast_rope_embedding, []
+
+    def counted(self, model, inputs, **options):
+        parts.append(len(inputs["advantages"]))
+        return compute_loss(self, model, inputs, **options)
+
+    def with_little_memory(*arguments):
+        if len(parts) == 2 and not torch.is_inference_mode_enabled():
+            layers.append(None)
+        if len(layers) == 2:
+            llama.fast_rope_embedding = rope
+            failures.append(parts[-1])
+            raise torch.OutOfMemoryError(NO_MEMORY)
+        return rope(*arguments)
+
+    Step.compute_loss, llama.fast_rope_embedding = counted, with_little_memory
+    return failures
+
+
+FAILURES = {
+    "backward": lambda: faults.run_out_of_memory(setattr, after=1, above_rows=4),
+    "forward": _fail_in_the_forward_pass,
+}
+
+
+def _stirred(network):
+    """A fresh adapter has B = 0, which would hide the gradient of A. Returns a copy, as a request holds it."""
+    torch.manual_seed(0)
+    tensors = {}
+    for name, weight in network.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(std=0.02)
+        if weight.requires_grad:
+            tensors[name.replace(".default", "")] = weight.detach().clone().requires_grad_()
+    return SimpleNamespace(lora_tensors=tensors, lora_config=network.peft_config["default"].to_dict())
+
+
+def _gradient(trainer):
+    found = []
+
+    class Reader(TrainerCallback):
+        def on_pre_optimizer_step(self, *_, model, **__):
+            found.extend(weight.grad.flatten().clone() for weight in model.parameters() if weight.requires_grad)
+
+    trainer.args.max_grad_norm = 1e9  # clipping would hide a wrong scale
+    trainer.add_callback(Reader())
+    trainer.train()
+    return torch.cat(found)
+
+
+def _reference(plan, network, adapter, rollouts):
+    """The gradient, a row at a time in float32, the loss, and the sampler's gap."""
+    settings, total, gaps = plan.settings, 0.0, []
+    rewards = torch.tensor([float(each.attempt.verdict.correct) for each in rollouts["rollouts"]])
+    groups = rewards.view(-1, settings.generations)
+    advantages = ((groups - groups.mean(1, keepdim=True)) / (groups.std(1, keepdim=True) + 1e-4)).flatten()
+    for row, advantage in enumerate(advantages):
+        prompt, completion = rollouts["prompt_ids"][row], rollouts["completion_ids"][row]
+        tuned, base = (
+            (
+                network(torch.tensor([prompt + completion]), request)[0, len(prompt) - 1 : -1] / settings.temperature
+            ).log_softmax(-1)[range(len(completion)), completion]
+            for request in (adapter, None)
+        )
+        difference = tuned.detach() - torch.tensor(rollouts["logprobs"][row])
+        divergence = (base - tuned).exp() - (base - tuned) - 1
+        ratio = (tuned - tuned.detach()).exp()  # 1, with the gradient of the log-probability
+        losses = ratio * (settings.beta * divergence - advantage * difference.exp().clamp(max=3))
+        tokens = sum(map(len, rollouts["completion_ids"])) if settings.loss == "dapo" else len(rewards) * len(tuned)
+        (losses.sum() / tokens).backward()
+        total += losses.sum().item() / tokens
+        gaps += difference.abs().tolist() if advantage or settings.beta else []
+    return torch.cat([weight.grad.flatten() for weight in adapter.lora_tensors.values()]), total, sum(gaps) / len(gaps)
+
+
+def starting(chosen):
+    """The refusals, and what the engine is asked for on each card and after a cache that was too small."""
+    import trl
+
+    plan, refusals, attention = _plan(chosen), {}, {}
+
+    def attempt(name, plan=plan):
+        try:
+            on_unsloth.load_policy(plan)
+        except UserError as error:
+            refusals[name] = str(error)
+
+    attempt("float32", _plan(chosen | {"dtype": "float32"}))
+    patched, trl.GRPOTrainer = trl.GRPOTrainer, type("GRPOTrainer", (), {})
+    attempt("unpatched")
+    trl.GRPOTrainer = patched
+    for card in (pretend_gpu.B200, pretend_gpu.A100, pretend_gpu.T4):
+        pretend_gpu.insert(card, available=True)
+        _fail_to_start(RuntimeError("The kernel image is invalid."))
+        attempt("broken")
+        attention[card.name] = [
+            starts[-1].get("attention_backend"),
+            VllmEngine(plan.model).arguments()["attention_backend"],
+        ]
+    pretend_gpu.insert(pretend_gpu.T4)
+    _fail_to_start(ValueError(NO_CACHE))
+    attempt("no pad", replace(plan, prompts=[tuple(range(len(plan.model.tokenizer)))]))
+    cramped = [_plain(arguments) for arguments in starts[-2:]]
+    os.environ["UNSLOTH_VLLM_STANDBY"] = "1"
+    start = pretend_vllm.Engine.__init__
+    pretend_vllm.Engine.__init__ = lambda self, arguments: start(self, arguments | {"max_model_len": 256})
+    attempt("short", _plan(chosen | {"gpu_memory": 0.3}))
+    asked = _plain(starts[-1])
+    pretend_gpu.insert(replace(pretend_gpu.T4, name="NVIDIA GB10"))
+    attempt("no engine")
+    return SimpleNamespace(refusals=refusals, attention=attention, cramped=cramped, asked=asked)
+
+
+def _fail_to_start(error):
+    """Once."""
+    start = pretend_vllm.Engine.__init__
+
+    def fail(*_):
+        pretend_vllm.Engine.__init__ = start
+        raise error
+
+    pretend_vllm.Engine.__init__ = fail
+
+
+def _plan(chosen):
+    return prepare(resolve("demo", chosen | {"steps": 1}), CodeConsent(), "unsloth")
+
+
+def _plain(arguments):
+    return {name: value for name, value in arguments.items() if isinstance(value, str | int | float)}
