@@ -10,8 +10,10 @@ EARLY = 3
 """Steps of a symptom that earn a warning."""
 PATIENCE = 8
 """Steps of it that stop the run."""
-MOST_GAP = {"float32": 0.02, "float16": 0.15, "bfloat16": 0.15}
-"""A sampler's gap that rounding in this precision cannot explain. 4-bit weights count as bfloat16."""
+MOST_GAP = {"float32": 0.01, "float16": 0.03, "bfloat16": 0.08}
+"""A sampler's gap that rounding in this precision does not explain. 4-bit weights count as bfloat16."""
+AT_ONCE = 3
+"""A gap this many times that stops the run without waiting for more steps."""
 _IMPOSTORS = {
     "base": "they match the base model, so the sampler dropped the adapter or kept its untrained version",
     "earlier adapter": "they match the adapter of an earlier step, so the sampler's copy is stale",
@@ -75,11 +77,12 @@ def diagnose(history: Sequence[Json], max_tokens: int, dtype: str) -> Iterator[T
 
 
 def _wrong_sampler(recent: Sequence[Json], dtype: str) -> Iterator[Trouble]:
-    """One step's match with other weights may be chance, when the step has few tokens."""
-    gap = recent[-1]["sampler_gap"]
+    """A step may have few tokens, so a slight sign must repeat."""
+    gap, most = recent[-1]["sampler_gap"], MOST_GAP[dtype]
+    suspect = [row for row in recent if "sampler_matches" in row or (row.get("sampler_gap") or 0) > most]
     if gap is None:
         yield Trouble("sampler", "No log-probability of this step's rollouts is a number. Change --dtype.", True)
-    elif gap > MOST_GAP[dtype] or sum("sampler_matches" in row for row in recent) == EARLY:
+    elif gap > AT_ONCE * most or len(suspect) == EARLY:
         yield Trouble(
             "sampler",
             f"Rollouts do not come from the policy that is being trained. Their log-probabilities are {gap:.2g} a "

@@ -51,10 +51,10 @@ def test_a_missing_or_zero_gradient_stops_the_run_but_a_skipped_step_does_not():
     assert not troubles((4, {"grad_norm": None}), (4, {}))
 
 
-def test_a_match_with_other_weights_stops_the_run_only_if_it_repeats():
-    stale = {"sampler_matches": "earlier adapter"}
-    assert not troubles((2, stale), (1, {}), (2, stale))
-    assert troubles((3, stale))["sampler"].fatal
+@pytest.mark.parametrize("sign", [{"sampler_matches": "earlier adapter"}, {"sampler_gap": 0.1}])
+def test_a_slight_sign_of_a_wrong_sampler_stops_the_run_only_if_it_repeats(sign):
+    assert not troubles((2, sign), (1, {}), (2, sign))
+    assert troubles((3, sign))["sampler"].fatal
 
 
 def test_a_gap_that_could_not_be_measured_stops_the_run():
