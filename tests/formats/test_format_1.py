@@ -1,0 +1,77 @@
+"""A run folder and an edited checkout from the first release, ae072c0, with what that release printed for them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from rlvr.files import read_rows
+
+SAVED = Path(__file__).parent / "1"
+WRITTEN_IN = "/tmp/format1"
+COMMANDS = json.loads((SAVED / "printed.json").read_text())["commands"]
+
+
+@pytest.fixture
+def printed(tmp_path, monkeypatch):
+    """Puts the checkout in the test's folder, as if it had been written there."""
+    monkeypatch.chdir(shutil.copytree(SAVED, tmp_path, dirs_exist_ok=True))
+    for path in (tmp_path / "printed.json", *tmp_path.glob("*/run.json"), *tmp_path.glob("*/evals/*/*")):
+        path.write_text(path.read_text().replace(WRITTEN_IN, str(tmp_path)))
+    return json.loads((tmp_path / "printed.json").read_text())
+
+
+def assert_holds(now, then):
+    """A later release may add keys, and another processor rounds differently."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_holds(*pair)
+    else:
+        assert now == (pytest.approx(then, rel=1e-3, abs=1e-5) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize("command", [line for line in COMMANDS if line.startswith("rlvr")])
+def test_a_command_prints_what_it_printed(command, printed, rlvr):
+    now, then = json.loads(rlvr(*command.split()[1:], "--json").out), printed["commands"][command]
+    if "--data" in command:  # its folder is named by a hash of the file's path
+        del then["name"], then["samples"]
+    if "report" in command:
+        assert sorted(now["results"]) == sorted(then.pop("results"))
+    assert_holds(now, then)
+
+
+def test_its_completions_are_reused(printed, rlvr):
+    saved = Path("grpo-reasoner/completions.jsonl")
+    before = saved.read_bytes()
+    assert rlvr("eval", "--trust-run").code == 0
+    assert rlvr("passk", "--trust-run", "--samples", 2, "--limit", 4).code == 0
+    assert saved.read_bytes() == before
+
+
+def test_its_model_card_is_the_same(printed, rlvr):
+    card = Path(rlvr("export", "--json").json["output"], "README.md").read_text()
+    assert card.partition("## Measured")[2] == printed["model card"].partition("## Measured")[2]
+
+
+def test_its_files_evaluate_the_run_and_resume_it_with_the_same_rewards(printed, python):
+    evaluation = python("eval.py", "--json")
+    assert_holds(evaluation.json, printed["commands"]["python eval.py"])
+    assert "warning" not in evaluation.err
+    assert python("train.py", "--config", "settings.toml", "--steps", 23, "--json").json["steps"] == 23
+    steps = [{key: value for key, value in row.items() if key != "seconds"} for row in printed["steps 21 to 23"]]
+    assert_holds(read_rows(Path("grpo-reasoner/metrics.jsonl"))[-3:], steps)
+
+
+def test_its_files_serve_a_script(printed, python):
+    script = (
+        "import json, data, eval, model; text = model.tokenizer.apply_chat_template("
+        "data.build_dataset('test')[0]['prompt'], tokenize=False, add_generation_prompt=True); "
+        "print(json.dumps([model.model.fast_generate(text)[0].outputs[0].text, eval.pass_at_1(True)]))"
+    )
+    commands = printed["commands"]
+    reply = commands["rlvr samples --limit 2"]["rows"][0]["base"]["completion"]
+    assert python("-c", script).json == [reply, commands["python eval.py"]["tuned"]["pass_at_1"]]
