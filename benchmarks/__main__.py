@@ -12,7 +12,7 @@ from benchmarks.contender import Result, measure
 from benchmarks.work import Work
 from rlvr import hardware
 from rlvr.console import warn
-from rlvr.report.terminal import say, table
+from rlvr.reporting.terminal import say, table
 
 Row = list[str]
 

@@ -8,7 +8,7 @@ from benchmarks.work import Timing, Work
 from rlvr import hardware
 from rlvr.data import load_test
 from rlvr.data.choices import Question, load_questions
-from rlvr.eval import choice
+from rlvr.evaluation import choice
 from rlvr.model import Query, open_engine, open_model
 from rlvr.rewards import is_correct
 

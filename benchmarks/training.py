@@ -9,7 +9,7 @@ from benchmarks.work import Timing, Work
 from rlvr import hardware
 from rlvr.commands.train import prepare
 from rlvr.task import CodeConsent
-from rlvr.train.plan import Plan
+from rlvr.training.plan import Plan
 
 UNTIMED = 1 if hardware.gpus() else 0
 """On a GPU the first step mostly compiles kernels."""
@@ -20,9 +20,9 @@ def ours(work: Work) -> Timing:
 
     backend = hardware.training_backend("auto")
     plan = _plan(work, backend)
-    from rlvr.train.loop import open_trainer
+    from rlvr.training.loop import open_trainer
 
-    policy = import_module(f"rlvr.train.on_{backend}").load_policy(plan)
+    policy = import_module(f"rlvr.training.on_{backend}").load_policy(plan)
     with TemporaryDirectory() as scratch, open_trainer(plan, policy, Path(scratch)) as trainer:
         return _time(trainer)
 
@@ -35,9 +35,9 @@ def trl(work: Work) -> Timing:
     from benchmarks.plain_trainer import PlainTrainer, accumulating
     from rlvr.model.transformers_engine import load_network
     from rlvr.rewards import format_reward
-    from rlvr.train import on_transformers
-    from rlvr.train.arguments import trl_arguments
-    from rlvr.train.schedule import Schedule
+    from rlvr.training import on_transformers
+    from rlvr.training.arguments import trl_arguments
+    from rlvr.training.schedule import Schedule
 
     plan, gpu = _plan(work, "transformers"), bool(hardware.gpus())
     settings, prompter = plan.settings, plan.task.prompter

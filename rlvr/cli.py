@@ -34,12 +34,12 @@ from rlvr.config import explain
 from rlvr.console import note, printable
 from rlvr.errors import Interrupted, UserError, is_out_of_memory
 from rlvr.files import Json
-from rlvr.report.card import show_export
-from rlvr.report.html import show_report
-from rlvr.report.judge import show_judge
-from rlvr.report.lift import show_doctor, show_evaluation, show_training
-from rlvr.report.metrics import show_audit, show_choice, show_contamination, show_passk, show_perplexity
-from rlvr.report.samples import show_samples
+from rlvr.reporting.card import show_export
+from rlvr.reporting.html import show_report
+from rlvr.reporting.judge import show_judge
+from rlvr.reporting.lift import show_doctor, show_evaluation, show_training
+from rlvr.reporting.metrics import show_audit, show_choice, show_contamination, show_passk, show_perplexity
+from rlvr.reporting.samples import show_samples
 
 OUT_OF_MEMORY = (
     "Out of memory. Lower --max-tokens, or on several processes --micro-batch. On a GPU, stop other programs "

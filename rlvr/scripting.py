@@ -15,7 +15,7 @@ from rlvr.errors import UserError
 from rlvr.files import Json, digest
 from rlvr.model import Adapter, Request, open_adapter, open_engine
 from rlvr.rewards import canonical
-from rlvr.run import DEFAULT, Run
+from rlvr.runs.folder import DEFAULT, Run
 from rlvr.task import splits_of
 
 _UNSUPPORTED = {

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from rlvr.config import DataSettings, Settings, Strict, Switch, TaskSettings
 from rlvr.console import track
-from rlvr.data import Document, Layout, Overlap, Problem, Splits, find_overlap, load_splits
+from rlvr.data import Document, Layout, Overlap, find_overlap, load_splits
 from rlvr.data.sources import HUB_NAMES
 from rlvr.errors import UserError
 from rlvr.files import Json, digest
 from rlvr.model import Completion, Model, Prompter, design_prompt
-from rlvr.rewards import Verdict, Verifier, load_verifier
+from rlvr.rewards import Verifier, load_verifier
+from rlvr.types import Problem, Score, Splits
 
 BUILT_IN = ("demo", "demo-unseen", *HUB_NAMES)
 COPIES = ("exact", "copy")
@@ -31,7 +32,7 @@ class CodeConsent(Strict):
 @dataclass(frozen=True, slots=True)
 class Attempt:
     completion: Completion
-    verdict: Verdict
+    verdict: Score
 
 
 @dataclass(frozen=True)

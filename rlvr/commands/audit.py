@@ -9,9 +9,9 @@ from statistics import median
 
 from pydantic import Field
 
-from rlvr.audit import checks
-from rlvr.audit.checks import Finding, not_run
-from rlvr.audit.evidence import RIVAL_PROMPTS, SAMPLED_PROBLEMS, Evidence
+from rlvr.auditing import checks
+from rlvr.auditing.checks import Finding, not_run
+from rlvr.auditing.evidence import RIVAL_PROMPTS, SAMPLED_PROBLEMS, Evidence
 from rlvr.commands.child import ChildFailed, run_apart
 from rlvr.commands.options import DecodeOptions
 from rlvr.commands.passk import DRAWS

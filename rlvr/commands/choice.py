@@ -10,7 +10,7 @@ from rlvr.commands.subject import Subject
 from rlvr.config import ModelSettings, only
 from rlvr.data.choices import Question, letters, load_questions
 from rlvr.errors import UserError
-from rlvr.eval.choice import answer_record, prompt, queries, summarise
+from rlvr.evaluation.choice import answer_record, prompt, queries, summarise
 from rlvr.files import Json, digest
 
 

@@ -14,9 +14,9 @@ from rlvr.config import ModelSettings, Settings, Switch, TaskSettings, only
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import open_model
-from rlvr.run import Run
+from rlvr.runs.folder import Run
 from rlvr.task import CodeConsent, splits_of
-from rlvr.train import memory
+from rlvr.training import memory
 
 
 class Options(CodeConsent, TaskSettings, LayeredOptions):

@@ -6,11 +6,11 @@ from rlvr.commands.options import DecodeOptions
 from rlvr.commands.subject import Subject
 from rlvr.config import TaskSettings
 from rlvr.console import warn
-from rlvr.data import Problem
 from rlvr.errors import UserError
-from rlvr.eval.lift import sample_row, summarise
+from rlvr.evaluation.lift import sample_row, summarise
 from rlvr.files import Json
 from rlvr.task import leaks
+from rlvr.types import Problem
 
 
 class Options(TaskSettings, DecodeOptions):

@@ -11,9 +11,9 @@ from rlvr.commands.subject import PROMPT_SETTINGS, Subject
 from rlvr.config import ModelSettings, Switch, build, only
 from rlvr.console import note, warn
 from rlvr.errors import UserError
-from rlvr.eval.arms import PROBE
+from rlvr.evaluation.arms import PROBE
 from rlvr.files import Json, read_json, write_json
-from rlvr.report.card import model_card
+from rlvr.reporting.card import model_card
 
 PROMPT_FILE = "prompt.json"
 OTHER_SET_UP = {*PROMPT_SETTINGS, "verifier", "max_tokens"}

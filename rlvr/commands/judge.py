@@ -13,12 +13,12 @@ from rlvr.config import ModelSettings, Switch, build, only
 from rlvr.console import note
 from rlvr.data.pairs import Pair, PairFile, read_pairs
 from rlvr.errors import UserError
-from rlvr.eval.endpoint import Endpoint
-from rlvr.eval.judge import Judge, judge_pairs
-from rlvr.eval.judge_family import named_alike, share_vocabulary
-from rlvr.eval.judge_local import LocalJudge
-from rlvr.eval.judge_remote import RemoteJudge
-from rlvr.eval.judge_stats import summarise
+from rlvr.evaluation.judging.endpoint import Endpoint
+from rlvr.evaluation.judging.family import named_alike, share_vocabulary
+from rlvr.evaluation.judging.local import LocalJudge
+from rlvr.evaluation.judging.pairs import Judge, judge_pairs
+from rlvr.evaluation.judging.remote import RemoteJudge
+from rlvr.evaluation.judging.stats import summarise
 from rlvr.files import Json
 from rlvr.model import Completion, Prompter, Request, design_prompt
 from rlvr.model.prompt import CLOSING_TAG

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from rlvr.config import Preset, Settings, Strict, Switch, flag, read_config
 from rlvr.files import Json
-from rlvr.run import DEFAULT, Run
+from rlvr.runs.folder import DEFAULT, Run
 from rlvr.task import CodeConsent, portable
 
 

@@ -9,8 +9,8 @@ from rlvr.commands.options import DecodeOptions
 from rlvr.commands.subject import Subject
 from rlvr.config import TaskSettings
 from rlvr.errors import UserError
-from rlvr.eval.lift import attempt_record
-from rlvr.eval.passk import summarise
+from rlvr.evaluation.lift import attempt_record
+from rlvr.evaluation.passk import summarise
 from rlvr.files import Json
 
 DRAWS = 8

@@ -12,7 +12,7 @@ from rlvr.config import ModelSettings, only
 from rlvr.console import track
 from rlvr.data.running_text import read_text
 from rlvr.errors import UserError
-from rlvr.eval.perplexity import BLOCK, batched, summarise, token_losses, tokenise, windows
+from rlvr.evaluation.perplexity import BLOCK, batched, summarise, token_losses, tokenise, windows
 from rlvr.files import Json, digest
 
 WINDOW = 2048

@@ -10,13 +10,14 @@ from pydantic import field_validator
 
 from rlvr.commands.options import RunOptions
 from rlvr.errors import UserError
-from rlvr.eval.stats import Lift
+from rlvr.evaluation.stats import Lift
 from rlvr.files import Json, replacing
 from rlvr.model.adapter import CONFIG, WEIGHTS, adapter_digest
-from rlvr.report.html import render
-from rlvr.report.html_findings import Findings
-from rlvr.run import DEFAULT, Run
-from rlvr.saved import WITHOUT_RUN, main_evaluation, results_of
+from rlvr.reporting.html import render
+from rlvr.reporting.html_findings import Findings
+from rlvr.runs.figures import arms_in
+from rlvr.runs.folder import DEFAULT, Run
+from rlvr.runs.results import WITHOUT_RUN, main_evaluation, results_of
 
 
 class Options(RunOptions):
@@ -66,7 +67,7 @@ def _names(runs: Sequence[Run]) -> list[str]:
 
 def _gather(run: Run, name: str, named: bool) -> Findings:
     results = results_of(run, named)
-    evaluation = main_evaluation(results, run.exists)
+    evaluation = main_evaluation(results, run)
     history = run.history() if run.exists else []
     if not results and not history:
         raise UserError(f"{run.path} has nothing to report yet. Train it, then run `rlvr eval`.")
@@ -89,7 +90,7 @@ def _gather(run: Run, name: str, named: bool) -> Findings:
 def _compare(runs: Sequence[Findings]) -> Json:
     """Each run's lift, and its tuned model against the first run's, all on the same problems."""
     for run in runs:
-        if run.evaluation is None or "tuned" not in run.evaluation.arms:
+        if run.evaluation is None or "tuned" not in arms_in(run.evaluation.result):
             raise UserError(f"{run.name} has no evaluation to compare. Run `rlvr eval` on it first.")
     tables = [{row["id"]: row for row in run.rows} for run in runs]
     shared = [key for key in tables[0] if all(key in table for table in tables)]

@@ -9,7 +9,8 @@ from rlvr.config import Switch
 from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json
-from rlvr.saved import Saved, main_evaluation, open_saved, outcome, results_of, was_cut_off
+from rlvr.runs.figures import arms_in
+from rlvr.runs.results import ResultFolder, main_evaluation, open_result, outcome, results_of, was_cut_off
 
 
 class Options(RunOptions):
@@ -31,15 +32,15 @@ class Options(RunOptions):
 
 def samples(options: Options) -> Json:
     saved = _evaluation(options)
-    if "tuned" not in saved.arms and (options.fixed or options.broken):
+    if "tuned" not in arms_in(saved.result) and (options.fixed or options.broken):
         raise UserError(
-            f"{saved.folder} evaluated a model alone, so nothing was fixed or broken. "
+            f"{saved.path} evaluated a model alone, so nothing was fixed or broken. "
             "Drop --fixed and --broken, or evaluate with --adapter."
         )
     rows = [row | {"index": index, "outcome": outcome(row)} for index, row in enumerate(saved.rows())]
-    matches = [row for row in rows if _wanted(row, options, saved.arms)]
+    matches = [row for row in rows if _wanted(row, options, arms_in(saved.result))]
     return {
-        "eval": str(saved.folder),
+        "eval": str(saved.path),
         "n": len(rows),
         "matched": len(matches),
         "more": max(0, len(matches) - options.limit),
@@ -59,18 +60,18 @@ def _wanted(row: Json, options: Options, arms: list[str]) -> bool:
     return not options.search or any(options.search.casefold() in text.casefold() for text in texts)
 
 
-def _evaluation(options: Options) -> Saved:
+def _evaluation(options: Options) -> ResultFolder:
     run, name = options.folder, options.eval
     if name and not (run.evals / name).is_dir() and (Path(name).expanduser() / "results.json").is_file():
-        return _if_evaluation(open_saved(Path(name).expanduser()))
+        return _if_evaluation(open_result(Path(name).expanduser()))
     results = results_of(run, named=options.run is not None)
-    main = main_evaluation(results, run.exists)
+    main = main_evaluation(results, run)
     if main is None:
         again = f"rlvr eval --run {run.path}" if run.exists else "rlvr eval --model MODEL"
         raise UserError(f"Nothing has been evaluated yet. Run `{again}` first.")
     if not name:
         return main
-    chosen = next((saved for saved in results if saved.folder == saved.folder.parent / name), None)
+    chosen = next((saved for saved in results if saved.path == saved.path.parent / name), None)
     if chosen is None:
         names = ", ".join(sorted(saved.name for saved in results if saved.kind == "eval"))
         raise UserError(f"There is no evaluation {name!r}. Give --eval a folder, or one of: {names}.")
@@ -79,9 +80,7 @@ def _evaluation(options: Options) -> Saved:
     return _if_evaluation(chosen)
 
 
-def _if_evaluation(saved: Saved) -> Saved:
+def _if_evaluation(saved: ResultFolder) -> ResultFolder:
     if saved.kind != "eval":
-        raise UserError(
-            f"{saved.folder} holds a result of `rlvr {saved.kind}`. Give --eval one that `rlvr eval` wrote."
-        )
+        raise UserError(f"{saved.path} holds a result of `rlvr {saved.kind}`. Give --eval one that `rlvr eval` wrote.")
     return saved

@@ -10,16 +10,17 @@ from rlvr import hardware
 from rlvr.commands.options import SubjectOptions, command_line
 from rlvr.config import DataSettings, ModelSettings, Settings, build, layered, only, preset_layer, preset_name
 from rlvr.console import note, warn
-from rlvr.data import Problem, Splits, load_test
+from rlvr.data import load_test
 from rlvr.errors import UserError
-from rlvr.eval.arms import Arms
-from rlvr.eval.completions import Store
-from rlvr.files import Json, digest, read_json, write_json, write_rows
+from rlvr.evaluation.arms import Arms
+from rlvr.evaluation.completions import Store
+from rlvr.files import Json, digest, read_json
 from rlvr.model import Adapter, Model, Prompt, Prompter, open_adapter, open_engine, open_model
 from rlvr.rewards import Verifier, check_golds
-from rlvr.run import Run
-from rlvr.saved import WITHOUT_RUN
+from rlvr.runs.folder import Run
+from rlvr.runs.results import WITHOUT_RUN, save_result
 from rlvr.task import CodeConsent, Task, fingerprint, layout, new_prompter, open_verifier, splits_of
+from rlvr.types import Problem, Splits
 
 PROMPT_SETTINGS = ("prompt_style", "instruction", "shots", "thinking")
 NOT_IN_NAMES = {
@@ -186,16 +187,13 @@ class Subject:
         result = read_json(folder / "results.json")
         if any(result.get(key) != about[key] for key in ("model", "adapter", "backend", "inputs")):
             return None
+        result.pop("created", None)
         note(f"Reusing the scores in {folder}")
         return result | {"samples": str((folder / "samples.jsonl").resolve())}
 
     def save(self, kind: str, figures: Json, rows: Iterable[Json], *, models: bool = True) -> Json:
         """Write `evals/NAME/`, and return the result."""
-        result = figures | self._about(kind, models)
-        folder = self.evals / result["name"]
-        write_rows(folder / "samples.jsonl", rows)
-        write_json(folder / "results.json", result | {"samples": "samples.jsonl"})
-        return result | {"samples": str((folder / "samples.jsonl").resolve())}
+        return save_result(self.evals, figures | self._about(kind, models), rows)
 
     def _about(self, kind: str, models: bool) -> Json:
         """Other options give another name, so a quick look never replaces the full result."""

@@ -10,15 +10,15 @@ from rlvr.commands.options import LayeredOptions, command_line
 from rlvr.config import Settings, Switch, build, layered, only, preset_layer, preset_name
 from rlvr.console import note, warn
 from rlvr.errors import Interrupted, UserError
-from rlvr.eval.validation import validate
+from rlvr.evaluation.validation import validate
 from rlvr.files import Json
 from rlvr.model import open_model
 from rlvr.rewards import check_golds, load_reward
-from rlvr.run import Run
+from rlvr.runs.folder import Run
 from rlvr.task import CodeConsent, Task, leaks, new_prompter, open_verifier, splits_of
-from rlvr.train import checkpoints, memory
-from rlvr.train.plan import Plan, make_plan
-from rlvr.train.record import check_same, describe
+from rlvr.training import checkpoints, memory
+from rlvr.training.plan import Plan, make_plan
+from rlvr.training.record import check_same, describe
 
 
 class Options(CodeConsent, Settings, LayeredOptions):
@@ -93,7 +93,7 @@ def prepare(settings: Settings, consent: CodeConsent, backend: str) -> Plan:
             f"{len(leaked)} of {len(splits.test)} test problems overlap the train split. Evaluation will also "
             "give the lift without them, and `rlvr contamination` shows them."
         )
-    import_module(f"rlvr.train.on_{backend}")  # before the tokenizer, which imports Transformers
+    import_module(f"rlvr.training.on_{backend}")  # before the tokenizer, which imports Transformers
     task = Task(splits, new_prompter(open_model(settings), settings, splits), verifier)
     return make_plan(settings, task, rewards)
 
@@ -127,13 +127,13 @@ def _resume_point(run: Run, old: Json, new: Json) -> checkpoints.Checkpoint | No
 
 
 def _carry_out(plan: Plan, backend: str, run: Run, record: Json, start: checkpoints.Checkpoint | None) -> Json:
-    from rlvr.train.loop import fit
+    from rlvr.training.loop import fit
 
     settings, writes = plan.settings, hardware.rank() == 0
     if start:
         note(f"Resuming from step {start.step}")
     if not start or start.step < settings.steps:
-        policy = import_module(f"rlvr.train.on_{backend}").load_policy(plan)
+        policy = import_module(f"rlvr.training.on_{backend}").load_policy(plan)
         if writes:
             run.write(record)
         if signal := fit(plan, policy, run, partial(validate, plan.task), start):

@@ -10,7 +10,6 @@ from rlvr.data.csv_records import csv_rows
 from rlvr.data.formats import read_records
 from rlvr.data.hub import hub_records
 from rlvr.data.overlap import Overlap, find_overlap
-from rlvr.data.problem import Problem, Splits
 from rlvr.data.sources import load_splits, load_test
 from rlvr.data.text import open_text
 
@@ -18,8 +17,6 @@ __all__ = [
     "Document",
     "Layout",
     "Overlap",
-    "Problem",
-    "Splits",
     "csv_rows",
     "find_overlap",
     "hub_records",

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 
-from rlvr.data.problem import Problem, Splits
+from rlvr.types import Problem, Splits
 
 TRAIN, VALIDATION, TEST = 800, 200, 300
 HELD_OUT = 2

@@ -12,10 +12,10 @@ from rlvr.data.decimals import with_decimal_points
 from rlvr.data.folders import split_files
 from rlvr.data.formats import read_records
 from rlvr.data.hub import hub_records, hub_splits, is_hub_id
-from rlvr.data.problem import Problem, Splits
 from rlvr.data.record import Record
 from rlvr.data.splitting import hold_out_test, hold_out_validation
 from rlvr.errors import UserError
+from rlvr.types import Problem, Splits
 
 HUB_NAMES = {
     "gsm8k": "openai/gsm8k:main",

@@ -6,8 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from rlvr.data.problem import Problem
 from rlvr.errors import UserError
+from rlvr.types import Problem
 
 Problems = tuple[Problem, ...]
 

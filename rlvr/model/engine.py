@@ -8,11 +8,10 @@ from rlvr import hardware
 from rlvr.errors import UserError
 from rlvr.model.adapter import Adapter
 from rlvr.model.source import Model
+from rlvr.types import Tokens
 
 if TYPE_CHECKING:  # the engines run where only torch, Transformers and PEFT are installed
     from rlvr.config import ModelSettings
-
-Tokens = tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from rlvr.model.source import Model
 
 if TYPE_CHECKING:
     from rlvr.config import TaskSettings
-    from rlvr.data import Problem
+    from rlvr.types import Problem
 
 Messages = list[dict[str, str]]
 

@@ -5,11 +5,10 @@ from rlvr.rewards.golds import check_golds
 from rlvr.rewards.load import load_verifier
 from rlvr.rewards.number import canonical, extract_answer, is_correct
 from rlvr.rewards.user import Reward, load_reward
-from rlvr.rewards.verifier import Verdict, Verifier
+from rlvr.rewards.verifier import Verifier
 
 __all__ = [
     "Reward",
-    "Verdict",
     "Verifier",
     "canonical",
     "check_golds",

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rlvr.rewards.sandbox import SandboxError, open_sandbox
-from rlvr.rewards.verifier import Verdict, Verifier
+from rlvr.rewards.verifier import Verifier
+from rlvr.types import Score
 
 Span = tuple[int, int]
 
@@ -69,20 +70,20 @@ def code_verifier(*, sandboxed: bool = True) -> Verifier:
     """Raises `UserError` where no sandbox works. `sandboxed=False` keeps only the limits."""
     sandbox = open_sandbox(isolated=sandboxed)
 
-    def check(completion: str, gold: str, cut_off: bool = False) -> Verdict:
+    def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         try:
             task = Task.from_gold(gold)
         except (ValueError, KeyError, TypeError):
-            return Verdict(None, False, error="the gold answer is not JSON with prompt, test and entry_point")
+            return Score.of(None, False, error="the gold answer is not JSON with prompt, test and entry_point")
         if (found := find_code(completion, task, cut_off)) is None:
-            return Verdict(None, False)
+            return Score.of(None, False)
         (start, end), tagged = found
         code = completion[start:end]
         tests = [task.test, _RUN_TESTS, f"_run_tests({task.entry_point})"]
         try:
-            return Verdict(code, sandbox.run(_program(code, task) + tests), tagged, (start, end))
+            return Score.of(code, sandbox.run(_program(code, task) + tests), tagged, (start, end))
         except SandboxError as error:
-            return Verdict(code, False, tagged, (start, end), error=f"the sandbox failed: {error}")
+            return Score.of(code, False, tagged, (start, end), error=f"the sandbox failed: {error}")
 
     return Verifier("code", check, reference=lambda gold: Task.from_gold(gold).solution)
 

@@ -5,7 +5,8 @@ import re
 from rlvr.rewards.numerals import numerals, plain
 from rlvr.rewards.phrase import MAX_PHRASE, has_number, last_value, stated_value
 from rlvr.rewards.position import REACH, Span, locate, marked, trim
-from rlvr.rewards.verifier import Verdict, Verifier
+from rlvr.rewards.verifier import Verifier
+from rlvr.types import Score
 
 # Matched against the reversed text, where the last number comes first.
 _REVERSED_NUMBER = re.compile(r"[\d¼-¾⅐-⅞](?:[.,/]?\d){0,200}(?:\$?[-−](?!\w))?")
@@ -33,9 +34,9 @@ def canonical(gold: str) -> str | None:
     return None if variable or text[: found[0].start][-1:].isalpha() else stated_value(phrase)
 
 
-def check_number(completion: str, gold: str, cut_off: bool = False) -> Verdict:
+def check_number(completion: str, gold: str, cut_off: bool = False) -> Score:
     answer, tagged, span = _read(completion, cut_off)
-    return Verdict(answer, answer is not None and answer == canonical(gold), tagged, span)
+    return Score.of(answer, answer is not None and answer == canonical(gold), tagged, span)
 
 
 def is_correct(completion: str, gold: str, cut_off: bool = False) -> bool:

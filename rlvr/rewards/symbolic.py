@@ -16,7 +16,8 @@ from rlvr.errors import UserError
 from rlvr.rewards.number import extract_answer
 from rlvr.rewards.phrase import MAX_PHRASE, stated_value
 from rlvr.rewards.text import answer_spans, bare_gold
-from rlvr.rewards.verifier import Verdict, Verifier
+from rlvr.rewards.verifier import Verifier
+from rlvr.types import Score
 
 TIMEOUT_SECONDS = 10.0
 START_SECONDS = 300.0
@@ -34,20 +35,20 @@ def math_verifier(timeout: float = TIMEOUT_SECONDS) -> Verifier:
     """A verifier with a worker process of its own, started on first use."""
     worker = _Worker(timeout)
 
-    def check(completion: str, gold: str, cut_off: bool = False) -> Verdict:
+    def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         spans, tagged = answer_spans(completion, cut_off, gold)
         phrases = list(dict.fromkeys(completion[start:end] for start, end in spans))
         if not 0 < len(phrases) <= MAX_TAGS or any(len(phrase) > MAX_PHRASE for phrase in phrases):
-            return Verdict(None, False, tagged)
+            return Score.of(None, False, tagged)
         if len(gold := bare_gold(gold)) > MAX_PHRASE:
-            return Verdict(None, False, tagged, error=f"the gold answer is over {MAX_PHRASE} characters")
+            return Score.of(None, False, tagged, error=f"the gold answer is over {MAX_PHRASE} characters")
         answers = [_latex(phrase, tagged) for phrase in phrases]
         if not all(answers):
-            return Verdict(None, False, tagged)
+            return Score.of(None, False, tagged)
         reply = worker.ask([_latex(gold, True), answers])
         if "error" in reply:
-            return Verdict(phrases[-1], False, tagged, spans[-1], reply["error"])
-        return Verdict(reply["answer"], reply["correct"], tagged, spans[-1] if reply["answer"] else None)
+            return Score.of(phrases[-1], False, tagged, spans[-1], reply["error"])
+        return Score.of(reply["answer"], reply["correct"], tagged, spans[-1] if reply["answer"] else None)
 
     return Verifier("math", check)
 

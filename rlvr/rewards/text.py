@@ -4,7 +4,8 @@ import re
 import unicodedata
 
 from rlvr.rewards.position import Span, is_stated, locate, marked, trim
-from rlvr.rewards.verifier import Verdict, Verifier
+from rlvr.rewards.verifier import Verifier
+from rlvr.types import Score
 
 _TYPOGRAPHY = str.maketrans("‘’“”−–‐‑", "''\"\"----", "\u200b\u2060\ufeff")
 _WRAPPED = re.compile(r"(\*\*|[`\"'])((?:(?!\1).)+)\1|\\(?:text|textbf|mathrm)\{([^{}]+)\}")
@@ -52,14 +53,14 @@ def bare_gold(gold: str) -> str:
     return gold[start:end]
 
 
-def check_text(completion: str, gold: str, cut_off: bool = False) -> Verdict:
+def check_text(completion: str, gold: str, cut_off: bool = False) -> Score:
     spans, tagged = answer_spans(completion, cut_off, gold)
     if any(end - start > 4 * len(gold) + _MAX_EXCESS for start, end in spans):
-        return Verdict(None, False, tagged)
+        return Score.of(None, False, tagged)
     answers = {normal_text(phrase) for phrase in {completion[start:end] for start, end in spans}}
     if len(answers) != 1 or not (answer := answers.pop()):
-        return Verdict(None, False, tagged)
-    return Verdict(answer, answer == normal_text(bare_gold(gold)), tagged, spans[-1])
+        return Score.of(None, False, tagged)
+    return Score.of(answer, answer == normal_text(bare_gold(gold)), tagged, spans[-1])
 
 
 TEXT = Verifier("text", check_text)

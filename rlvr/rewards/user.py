@@ -13,9 +13,10 @@ from rlvr.rewards.number import canonical, check_number, extract_answer
 from rlvr.rewards.position import locate
 from rlvr.rewards.text import answer_spans, normal_text
 from rlvr.rewards.user_file import UserFunction, describe, load_function
-from rlvr.rewards.verifier import Verdict, Verifier
+from rlvr.rewards.verifier import Verifier
+from rlvr.types import Score
 
-Check = Callable[[str, str, bool], Verdict]
+Check = Callable[[str, str, bool], Score]
 
 _ANSWER_FORMS = "<answer>{}</answer>", "{}", "\\boxed{{{}}}", "#### {}", "The answer is {}", "Answer: {}"
 
@@ -56,11 +57,11 @@ def user_verifier(spec: str) -> Verifier:
     user = load_function(spec)
     unguarded = _extracting(user) if user.name.endswith(":extract_answer") else _judging(user)
 
-    def check(completion: str, gold: str, cut_off: bool = False) -> Verdict:
+    def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         try:
             return unguarded(completion, gold, cut_off)
         except (Exception, SystemExit) as error:
-            return Verdict(None, False, error=describe(error, str(user.module.__file__)))
+            return Score.of(None, False, error=describe(error, str(user.module.__file__)))
 
     return Verifier(user.name, check, _reference(user, check), user.digest)
 
@@ -70,7 +71,7 @@ def _judging(user: UserFunction) -> Check:
     extract = _companion(user, "extract_answer", "extract_answer(text)")
     extract_is_ours = getattr(user.module, "extract_answer", extract_answer) is extract_answer
 
-    def check(completion: str, gold: str, cut_off: bool) -> Verdict:
+    def check(completion: str, gold: str, cut_off: bool) -> Score:
         if not _is_bool(correct := judge(completion, gold, cut_off)):
             raise TypeError(f"the verifier returned {reprlib.repr(correct)}, not True or False")
         spans, tagged = answer_spans(completion, cut_off, gold)
@@ -78,7 +79,7 @@ def _judging(user: UserFunction) -> Check:
         answer = _as_answer(extract(completion)) if extract else None
         if answer is None and extract_is_ours and span:  # ours reads only numbers, and this task may have none
             answer = completion[span[0] : span[1]]
-        return Verdict(answer, bool(correct), tagged, span)
+        return Score.of(answer, bool(correct), tagged, span)
 
     return check
 
@@ -88,14 +89,14 @@ def _extracting(user: UserFunction) -> Check:
         return check_number
     extract = user.caller(1, None, "extract_answer(text)")
 
-    def check(completion: str, gold: str, cut_off: bool) -> Verdict:
+    def check(completion: str, gold: str, cut_off: bool) -> Score:
         _, spans, tagged, _ = locate(completion, cut_off)
         if (cut_off and not spans) or (answer := _as_answer(extract(completion))) is None:
-            return Verdict(None, False, tagged)
+            return Score.of(None, False, tagged)
         span = spans[-1] if spans else None
         if (value := canonical(answer)) is not None and (gold_value := canonical(gold)) is not None:
-            return Verdict(value, value == gold_value, tagged, span)
-        return Verdict(answer, normal_text(answer) == normal_text(gold), tagged, span)
+            return Score.of(value, value == gold_value, tagged, span)
+        return Score.of(answer, normal_text(answer) == normal_text(gold), tagged, span)
 
     return check
 

@@ -6,8 +6,8 @@ import pytest
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
-from rlvr.audit import checks
-from rlvr.eval.stats import Lift
+from rlvr.auditing import checks
+from rlvr.evaluation.stats import Lift
 from rlvr.files import read_rows
 from tests import tiny
 

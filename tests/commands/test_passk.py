@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from rlvr.eval.passk import pass_at_k
+from rlvr.evaluation.passk import pass_at_k
 from tests import tiny
 
 CODE = {"entry_point": "one", "test": "def check(f):\n    assert f() == 1\n"}

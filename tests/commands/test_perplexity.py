@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rlvr as api
-from rlvr.eval import perplexity
+from rlvr.evaluation import perplexity
 from tests import tiny
 
 TEXT = "Ava has a red hat, naïvely.\nBen has a blue cup — 日本語.\n" * 12

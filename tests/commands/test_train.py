@@ -6,7 +6,7 @@ import pytest
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from rlvr.run import Run
+from rlvr.runs.folder import Run
 from tests import tiny
 
 
@@ -102,7 +102,7 @@ def test_an_unreachable_hub_is_named(rlvr, colours, monkeypatch):
 def test_running_out_of_memory_on_one_row_names_the_settings(rlvr, recipe, monkeypatch):
     import torch
 
-    monkeypatch.setattr("rlvr.train.packed.log_probabilities", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr("rlvr.training.packed.log_probabilities", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     stopped = rlvr("train", *recipe)
     stopped.fails_with("Out of memory", "--max-tokens")
     assert "--micro-batch 1;" in stopped.err

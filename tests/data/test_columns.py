@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from rlvr.data import Layout, Problem, load_test
+from rlvr.data import Layout, load_test
 from rlvr.errors import UserError
+from rlvr.types import Problem
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
 import pytest
 
 from rlvr.config import TaskSettings
-from rlvr.data import Problem
 from rlvr.errors import UserError
 from rlvr.model import Prompter, design_prompt, open_model
+from rlvr.types import Problem
 from tests import tiny
 
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}" + tiny.CHAT

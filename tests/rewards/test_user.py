@@ -6,7 +6,8 @@ import pytest
 
 from rlvr.errors import UserError
 from rlvr.files import file_digest
-from rlvr.rewards import Verdict, check_golds, load_reward, load_verifier
+from rlvr.rewards import check_golds, load_reward, load_verifier
+from rlvr.types import Score
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def test_a_verifier_records_its_source(write, tmp_path):
     verifier = load_verifier(write("def f(completion, gold): return gold in completion"))
     path = (tmp_path / "mine.py").resolve()
     assert (verifier.name, verifier.digest) == (f"{path}:f", file_digest(path))
-    assert verifier.check("<answer>A b</answer>", "b", False) == Verdict("A b", True, True, (8, 11))
+    assert verifier.check("<answer>A b</answer>", "b", False) == Score.of("A b", True, True, (8, 11))
 
 
 def test_an_edit_takes_effect_at_once(write):

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import pytest
 from safetensors.torch import load_file
 
-from rlvr.run import Run
+from rlvr.runs.folder import Run
 from tests import tiny
 
 SCENES = "tests.stacks.cuda_wheels.unsloth_scenes"

@@ -15,8 +15,8 @@ from vllm.lora.peft_helper import PEFTHelper
 from rlvr.config import ModelSettings
 from rlvr.model import Decoding, Query, open_adapter, open_model, vllm_engine
 from rlvr.model.vllm_start import Room, start
-from rlvr.train import on_transformers
-from rlvr.train.arguments import trl_arguments
+from rlvr.training import on_transformers
+from rlvr.training.arguments import trl_arguments
 
 
 def test_vllms_loader_binds_our_adapter_to_every_linear_layer(trained, guesser, monkeypatch):

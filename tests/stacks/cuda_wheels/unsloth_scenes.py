@@ -16,9 +16,9 @@ from rlvr.commands.train import prepare, resolve
 from rlvr.errors import UserError
 from rlvr.model.vllm_engine import VllmEngine
 from rlvr.task import CodeConsent
-from rlvr.train.loop import open_trainer
-from rlvr.train.rollouts import Rollouts
-from rlvr.train.trainer import Step
+from rlvr.training.loop import open_trainer
+from rlvr.training.rollouts import Rollouts
+from rlvr.training.trainer import Step
 from tests import faults
 from tests.stacks.cuda_wheels import pretend_gpu, pretend_vllm
 

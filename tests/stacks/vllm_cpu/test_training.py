@@ -8,7 +8,7 @@ import pytest
 import torch
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from rlvr.run import Run
+from rlvr.runs.folder import Run
 from tests.conftest import ROOT
 
 
@@ -45,7 +45,7 @@ def test_another_seed_gives_other_rollouts_of_the_same_problem(rlvr, recipe, gue
 
 def test_an_adapter_that_vllm_has_cached_stops_the_run(rlvr, recipe, monkeypatch):
     """vLLM keeps serving the weights that it first read under an id."""
-    monkeypatch.setattr("rlvr.train.on_vllm.count", lambda: iter(lambda: 0, None))
+    monkeypatch.setattr("rlvr.training.on_vllm.count", lambda: iter(lambda: 0, None))
     stopped = rlvr("train", *recipe, "--backend", "vllm", "--validate-every", 0)
     assert stopped.code == 2
     assert "kept its untrained version" in stopped.err.partition("error: Training stopped")[2]

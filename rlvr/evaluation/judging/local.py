@@ -1,0 +1,75 @@
+"""A judge on this machine. Nothing is parsed: the verdict is whichever option the model finds likelier."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlvr import hardware
+from rlvr.config import ModelSettings, TaskSettings, build
+from rlvr.console import track
+from rlvr.errors import UserError
+from rlvr.evaluation.judging.pairs import Comparison, Verdict
+from rlvr.files import Json
+from rlvr.model import Model, Prompter, Query, design_prompt, open_engine, open_model
+
+ASK = ' Reply with only "Verdict: A" or "Verdict: B".'
+LEAD, OPTIONS = "Verdict:", (" A", " B")
+LEAST_MASS = 0.01
+"""Below this the model meant to write something else, and the ratio of two leftovers is no verdict."""
+
+
+@dataclass(frozen=True)
+class LocalJudge:
+    prompter: Prompter
+    settings: ModelSettings
+
+    @classmethod
+    def open(cls, settings: ModelSettings) -> "LocalJudge":
+        """Check the model now. Its weights load at the first verdict, in place of the judged model's."""
+        try:
+            model = open_model(settings)
+            prompt = design_prompt(model, build(TaskSettings, {"instruction": ""}))
+            return cls(Prompter(model, prompt), settings)
+        except UserError as error:
+            cause = str(error).replace("--model", "--judge")
+            raise UserError(f"{cause} For a model behind an endpoint, add --judge-url.") from None
+
+    @property
+    def model(self) -> Model:
+        return self.prompter.model
+
+    @property
+    def record(self) -> Json:
+        return self.model.record | {"backend": hardware.evaluation_backend(self.settings.backend)}
+
+    def decide(self, comparisons: Sequence[Comparison]) -> list[Verdict]:
+        queries = [query for comparison in comparisons for query in self.queries(comparison)]
+        scored = track(open_engine(self.model, self.settings).score(queries), "Judging", len(queries))
+        totals = [sum(scores) for _, scores in sorted(scored)]
+        return [weigh(a, b) for a, b in zip(totals[::2], totals[1::2], strict=True)]
+
+    def queries(self, comparison: Comparison) -> list[Query]:
+        """Each option is tokenised with its context, since a tokenizer may merge or mark the join."""
+        text = self.prompter.text(comparison.text + ASK)
+        if text.rstrip().endswith("<think>"):
+            text += "\n</think>\n\n"
+        a, b = (self.prompter.encode(text + LEAD + option) for option in OPTIONS)
+        if (length := max(len(a), len(b))) > self.model.context:
+            raise UserError(
+                f"{comparison.where}: the prompt and both answers come to {length} tokens, and the judge "
+                f"takes {self.model.context}. Shorten them, or pass a --judge with a longer context."
+            )
+        fork = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
+        if not fork:
+            raise UserError(f"The tokenizer of {self.model.name} cannot tell A from B. Pass another --judge.")
+        return [Query(ids[:fork], ids[fork:]) for ids in (a, b)]
+
+
+def weigh(a: float, b: float) -> Verdict:
+    """The verdict that the log-probabilities of the two options give."""
+    if math.isnan(a + b):
+        return Verdict(None, {"probabilities": None})
+    evidence = {"probabilities": {"A": math.exp(a), "B": math.exp(b)}}
+    if math.exp(a) + math.exp(b) < LEAST_MASS:
+        return Verdict(None, evidence)
+    return Verdict("A" if a > b else "B" if b > a else "tie", evidence)

@@ -1,0 +1,101 @@
+"""A judge behind an endpoint. Replies cost money, so each is saved on arrival and never asked for twice."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from threading import Event
+
+from rlvr.console import note, track
+from rlvr.errors import UserError
+from rlvr.evaluation.judging.endpoint import Endpoint, Reply
+from rlvr.evaluation.judging.pairs import Choice, Comparison, Verdict
+from rlvr.files import Json, appending, digest, read_appended
+
+ASK = ' Compare them in a few sentences, then end with one last line: "Verdict: A" or "Verdict: B".'
+_CHOICES: dict[str, Choice] = {"a": "A", "b": "B", "tie": "tie"}
+_MARKUP = re.compile(r"[*_`#\[\]()\"]")
+_OPTION = r"(?:answer )?(a|b|tie)[.!]?"
+
+
+@dataclass(frozen=True)
+class RemoteJudge:
+    endpoint: Endpoint
+    saved: Path
+    concurrency: int
+    fresh: bool = False
+
+    @property
+    def record(self) -> Json:
+        return {"name": self.endpoint.model, "url": self.endpoint.url, "max_tokens": self.endpoint.max_tokens}
+
+    def decide(self, comparisons: Sequence[Comparison]) -> list[Verdict]:
+        endpoint = self.endpoint
+        keys = [digest([endpoint.url, endpoint.model, item.text + ASK]) for item in comparisons]
+        replies = self._read(set(keys))
+        missing = {key: item for key, item in zip(keys, comparisons, strict=True) if key not in replies}
+        if replies:
+            note(f"Reusing {len(replies)} saved verdicts; {len(missing)} to ask for")
+        if missing:
+            replies |= self._ask(missing)
+        return [Verdict(final_verdict(replies[key]), asdict(replies[key])) for key in keys]
+
+    def _ask(self, missing: dict[str, Comparison]) -> dict[str, Reply]:
+        """After a failure or an interruption nothing more is sent, and the replies on their way are saved."""
+        replies: dict[str, Reply] = {}
+        failures: list[str] = []
+        stop = Event()
+        with (
+            appending(self.saved) as save,
+            self.endpoint.connect() as client,
+            ThreadPoolExecutor(self.concurrency) as pool,
+        ):
+
+            def fetch(key: str) -> None:
+                if stop.is_set():
+                    return
+                try:
+                    replies[key] = self.endpoint.ask(client, missing[key].text + ASK, stop)
+                except UserError as error:
+                    failures.append(f"No verdict on {missing[key].where}. {error}")
+                    stop.set()
+                    return
+                save({"key": key, "budget": self.endpoint.max_tokens} | asdict(replies[key]))
+
+            try:
+                jobs = [pool.submit(fetch, key) for key in missing]
+                for job in track(as_completed(jobs), "Judging", len(jobs)):
+                    job.result()
+            except KeyboardInterrupt:
+                note("Waiting for the replies that are on their way, to save them")
+                raise
+            finally:
+                stop.set()
+        if failures:
+            kept = f" The {len(replies)} verdict(s) received are saved for the next try." if replies else ""
+            raise UserError(failures[0] + kept)
+        return replies
+
+    def _read(self, keys: set[str]) -> dict[str, Reply]:
+        """The newest reply under each key. One that was cut off is asked for again under a larger budget."""
+        if self.fresh:
+            return {}
+        return {
+            key: Reply(text, finish)
+            for key, budget, text, finish in read_appended(self.saved, "key", "budget", "text", "finish")
+            if key in keys and (finish != "length" or budget >= self.endpoint.max_tokens)
+        }
+
+
+def final_verdict(reply: Reply) -> Choice | None:
+    """Only the words that end a finished reply count: on the way, a judge weighs and quotes both options."""
+    text = reply.text.rpartition("</think>")[2]
+    if reply.finish in ("length", "content_filter") or "<think>" in text:
+        return None
+    text = re.sub(r"verdict\s*:\s*", "verdict: ", _MARKUP.sub("", text).lower()).strip()
+    last = text.rpartition("\n")[2].strip()
+    found = re.fullmatch(_OPTION, text)
+    if last.count("verdict:") == 1:
+        found = re.search(rf"(?:^|[.!] +)(?:my )?(?:final )?verdict: {_OPTION}$", last)
+    return _CHOICES[found[1]] if found else None

@@ -1,0 +1,65 @@
+"""The problems as data for the page's script, which draws only the few in view."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rlvr.console import printable
+from rlvr.files import Json
+from rlvr.reporting.html_findings import Findings
+from rlvr.reporting.samples import around_answer, brief, remarks
+from rlvr.runs.results import outcome, was_cut_off
+
+LABELS = {
+    "fixed": "Fixed",
+    "broken": "Broken",
+    "both_wrong": "Both wrong",
+    "both_right": "Both right",
+    "right": "Right",
+    "wrong": "Wrong",
+    "cut_off": "Cut off",
+    "flagged": "Overlaps train",
+    "disagree": "Runs disagree",
+}
+
+
+def problems(run: Findings, others: Sequence[Findings]) -> list[Json]:
+    """The first run's problems, each with the tuned completion of every other run that has it."""
+    tables = [(other.name, {row["id"]: row for row in other.rows}) for other in others]
+    found = []
+    for row in run.rows:
+        rivals = [(f"tuned: {name}", table[row["id"]]["tuned"]) for name, table in tables if row["id"] in table]
+        arms = [("base", row["base"])]
+        if "tuned" in row:
+            arms.append((f"tuned: {run.name}" if others else "tuned", row["tuned"]))
+        marks = {
+            outcome(row): True,
+            "cut_off": was_cut_off(row),
+            "flagged": row.get("flagged"),
+            "disagree": any(rival["correct"] != row["tuned"]["correct"] for _, rival in rivals),
+        }
+        found.append(
+            {
+                "id": printable(row["id"]),
+                "question": printable(row["question"]),
+                "gold": brief(row["gold"]),
+                "marks": [mark for mark, applies in marks.items() if applies],
+                "arms": [_arm(name, attempt) for name, attempt in (*arms, *rivals)],
+            }
+        )
+    return found
+
+
+def filters(found: Sequence[Json]) -> list[tuple[str, str, int]]:
+    """The mark, label and count of each filter that would show something."""
+    counts = Counter(mark for problem in found for mark in problem["marks"])
+    return [(mark, label, counts[mark]) for mark, label in LABELS.items() if counts[mark]]
+
+
+def _arm(name: str, attempt: Json) -> Json:
+    # Cut here, because a span counts code points and JavaScript counts UTF-16 units.
+    return {
+        "name": printable(name),
+        "correct": attempt["correct"],
+        "remarks": " · ".join(remarks(attempt)),
+        "parts": around_answer(attempt),
+    }

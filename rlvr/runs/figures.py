@@ -1,0 +1,215 @@
+"""What each measuring command prints with `--json`, and saves under `evals/`. `docs/` explains every key."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from rlvr.files import Json
+from rlvr.runs.records import ModelRecord
+from rlvr.types import Estimate, Finish
+
+ArmName = Literal["base", "tuned"]
+ARMS: tuple[ArmName, ...] = ("base", "tuned")
+Status = Literal["holds", "fails", "inconclusive", "not run"]
+
+
+class Result(TypedDict, total=False):
+    """What saving adds to any figures. A check of data alone has no model, adapter or back end."""
+
+    kind: str
+    name: str
+    command: str
+    options: Json
+    """Those that make it differ from the headline."""
+    model: ModelRecord
+    adapter: str | None
+    backend: str
+    samples: str
+    data: str
+    inputs: str
+
+
+class Lift(TypedDict, total=False):
+    """A model measured alone has none of these. Scores other than right or wrong have no counts and no p."""
+
+    n: int
+    lift: float
+    lift_ci: list[float]
+    p_value: float
+    fixed: int
+    broken: int
+
+
+class Attempt(TypedDict):
+    completion: str
+    answer: str | None
+    correct: bool
+    finish: Finish
+    tokens: int
+    tagged: bool
+    span: tuple[int, int] | None
+    error: str | None
+
+
+class EvalRow(TypedDict):
+    id: str
+    question: str
+    prompt: str
+    gold: str
+    base: Attempt
+    tuned: NotRequired[Attempt]
+    flagged: bool | None
+
+
+class EvalArm(TypedDict):
+    pass_at_1: float
+    tags_only: float
+    cut_off: float
+    no_answer: float
+    mean_tokens: float
+    verifier_errors: int
+
+
+class Evaluation(Result, Lift, total=False):
+    base: EvalArm
+    tuned: EvalArm
+    detectable: float
+    identical: float
+    split: dict[str, float]
+    flagged: int | None
+    unflagged: Lift | None
+    test_size: int
+    verifier: str
+    decoding: Json
+    report: str
+
+
+class PassAtKArm(TypedDict):
+    pass_at_k: dict[str, float]
+    textbook_pass_at_k: dict[str, float]
+    majority: float | None
+    cut_off: float
+    verifier_errors: int
+    correct_counts: list[int]
+
+
+class PassAtK(Result, total=False):
+    n: int
+    draws: int
+    base: PassAtKArm
+    tuned: PassAtKArm
+    lift_at_k: dict[str, Lift]
+    majority_lift: Lift | None
+    temperature: float
+    decoding: Json
+
+
+class ChoiceArm(TypedDict):
+    accuracy: float
+    by_subject: dict[str, Json]
+    predictions: list[str]
+    spread: dict[str, float]
+    dominant: str | None
+    option_mass: float
+
+
+class Choice(Result, Lift, total=False):
+    base: ChoiceArm
+    tuned: ChoiceArm
+    shots: int
+
+
+class PerplexityArm(TypedDict):
+    perplexity: float
+    bits_per_byte: float
+
+
+class Perplexity(Result, total=False):
+    tokens: int
+    bytes: int
+    base: PerplexityArm
+    tuned: PerplexityArm
+    ratio: float
+    ratio_ci: list[float] | None
+    window: int
+    stride: int
+    bos: str
+
+
+class Contamination(Result):
+    n: int
+    flagged: list[Json]
+    templated: bool
+    corpus: str
+
+
+class Share(TypedDict):
+    n: int
+    rate: float | None
+    ci: list[float] | None
+    p_value: float | None
+    flips: NotRequired[int]
+
+
+class Judgement(Result, total=False):
+    n: int
+    win_rate: float | None
+    win_rate_ci: list[float] | None
+    p_value: float | None
+    wins: int
+    losses: int
+    ties: int
+    identical: int
+    unreadable: Json
+    position: Share
+    longer: Share
+    human: Json
+    sides: list[str]
+    file_size: int
+    judge: Json
+    same_family: bool | None
+    max_tokens: int
+    cut_off: dict[str, int]
+    ok: bool
+
+
+class Check(TypedDict):
+    name: str
+    doubt: str
+    status: Status
+    figure: str
+    sentence: str
+
+
+class Audit(Result):
+    checks: list[Check]
+    summary: str
+
+
+KINDS: dict[str, type[Result]] = {
+    "eval": Evaluation,
+    "passk": PassAtK,
+    "choice": Choice,
+    "perplexity": Perplexity,
+    "contamination": Contamination,
+    "judge": Judgement,
+    "audit": Audit,
+}
+
+
+def arms_in(record: Mapping[str, Any]) -> list[ArmName]:
+    return [arm for arm in ARMS if arm in record]
+
+
+def lift_record(estimate: Estimate) -> Lift:
+    record: Lift = {"n": estimate.n, "lift": estimate.value, "lift_ci": list(estimate.ci)}
+    if estimate.p_value is None:
+        return record
+    return {**record, "p_value": estimate.p_value, "fixed": estimate.fixed, "broken": estimate.broken}
+
+
+def estimate_of(lift: Lift) -> Estimate:
+    low, high = lift["lift_ci"]
+    counts = lift.get("fixed", 0), lift.get("broken", 0)
+    return Estimate(lift.get("n", 0), lift["lift"], (low, high), lift.get("p_value"), *counts)

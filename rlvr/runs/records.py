@@ -1,0 +1,107 @@
+"""What `run.json` and `metrics.jsonl` hold. Records are plain dicts, and a reader ignores unknown keys."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict  # pydantic cannot read the standard one before Python 3.12
+
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.types import Message
+
+R = TypeVar("R")
+
+
+class ModelRecord(TypedDict):
+    name: str
+    revision: str
+    dtype: str
+    quantisation: str | None
+
+
+class PromptRecord(TypedDict):
+    style: Literal["chat", "plain"]
+    template: str
+    preamble: list[Message]
+    stops: list[str]
+    format: str
+
+
+class Fingerprint(TypedDict):
+    n: int
+    hash: str
+
+
+class DataRecord(TypedDict):
+    kind: Literal["answer", "code"]
+    train: Fingerprint
+    validation: Fingerprint
+    test: Fingerprint
+
+
+class FunctionRecord(TypedDict):
+    name: str
+    digest: str | None
+
+
+class Hardware(TypedDict):
+    processes: int
+    gpus: list[str]
+
+
+class Finished(TypedDict):
+    steps: int
+    adapter_step: int
+
+
+class RunRecord(TypedDict):
+    command: str
+    preset: str
+    settings: Json
+    model: ModelRecord
+    prompt: PromptRecord
+    data: DataRecord
+    verifier: FunctionRecord
+    rewards: list[FunctionRecord]
+    backend: str
+    hardware: Hardware
+    versions: dict[str, str]
+    finished: Finished | None
+    """Describes `lora/`, which an earlier command may have written."""
+
+
+class StepRecord(TypedDict, total=False):
+    """Step 0 has only a validation score."""
+
+    step: int
+    rollouts: int
+    correct: float
+    format: float
+    cut_off: float
+    length: float
+    distinct: float
+    verifier_errors: float
+    signal: float
+    sampler_gap: float | None
+    sampler_matches: str
+    seconds: float
+    validation: float
+    reward: float | None
+    loss: float | None
+    grad_norm: float | None
+    entropy: float | None
+
+
+def checked(kind: type[R], value: Any, path: Path, fix: str) -> R:
+    """`value` itself, once it is known to have the shape of `kind`."""
+    try:
+        _validator(kind).validate_python(value)  # type: ignore[arg-type]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(f"{path} is damaged at {'.'.join(map(str, fault['loc']))}: {fault['msg']}. {fix}") from None
+    return cast(R, value)
+
+
+_validator = cache(TypeAdapter)

@@ -1,0 +1,68 @@
+"""What the commands that save no result print with `--json`."""
+
+from typing_extensions import TypedDict
+
+from rlvr.files import Json
+from rlvr.runs.figures import EvalRow, Evaluation, Lift
+
+
+class Training(TypedDict, total=False):
+    """Empty on every process but the first."""
+
+    run: str
+    adapter: str
+    steps: int
+    adapter_step: int
+    validation: dict[str, float]
+
+
+class Sample(EvalRow):
+    index: int
+    outcome: str
+
+
+class Samples(TypedDict):
+    eval: str
+    n: int
+    matched: int
+    more: int
+    rows: list[Sample]
+
+
+class ComparedRun(Lift):
+    name: str
+    evaluated: int
+    base: Json
+    tuned: Json
+    against_first: Lift | None
+
+
+class Comparison(TypedDict):
+    n: int
+    runs: list[ComparedRun]
+
+
+class Report(TypedDict):
+    report: str
+    evaluation: Evaluation | None
+    results: list[str]
+    stale: list[str]
+    comparison: Comparison | None
+
+
+class Export(TypedDict):
+    output: str
+    dtype: str
+    logit_error: float
+    adapter_effect: float
+
+
+class Diagnosis(TypedDict):
+    name: str
+    ok: bool
+    detail: str
+
+
+class Doctor(TypedDict):
+    ok: bool
+    checks: list[Diagnosis]

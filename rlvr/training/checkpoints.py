@@ -1,0 +1,109 @@
+"""Which of TRL's checkpoints can be trusted, and how one becomes the run's adapter.
+
+A checkpoint counts once it is sealed: `rlvr.json`, written last and atomically, holds a hash of every
+other file, the schedule and the metrics so far. A kill or a full disk leaves at worst an unsealed one.
+"""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlvr.console import warn
+from rlvr.errors import UserError
+from rlvr.files import Json, file_digest, read_json, write_json
+from rlvr.model.adapter import CONFIG, WEIGHTS
+from rlvr.runs.folder import Run
+
+SEAL = "rlvr.json"
+KEPT = 2
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    step: int
+    schedule: Json
+    history: list[Json]
+
+
+def folder(run: Run, step: int) -> Path:
+    return run.checkpoints / f"checkpoint-{step}"
+
+
+def steps(run: Run) -> list[int]:
+    """The steps that have a checkpoint folder, sealed or not, newest first."""
+    names = (path.name.removeprefix("checkpoint-") for path in run.checkpoints.glob("checkpoint-*"))
+    return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+
+def any_sealed(run: Run) -> bool:
+    return any((folder(run, step) / SEAL).exists() for step in steps(run))
+
+
+def seal(run: Run, step: int, schedule: Json, history: list[Json]) -> None:
+    path = folder(run, step)
+    files = [file for file in sorted(path.rglob("*")) if file.is_file() and file.name != SEAL]
+    for file in files:
+        _flush(file)
+    hashes = {file.relative_to(path).as_posix(): file_digest(file) for file in files}
+    write_json(path / SEAL, {"files": hashes, "schedule": schedule, "history": history})
+
+
+def load(run: Run, step: int) -> Checkpoint | None:
+    path = folder(run, step)
+    try:
+        state = read_json(path / SEAL)
+        if all(file_digest(path / name) == expected for name, expected in state["files"].items()):
+            return Checkpoint(path, step, state["schedule"], state["history"])
+    except (OSError, UserError, KeyError):
+        pass
+    warn(f"{path} is incomplete or damaged, and is not used.")
+    return None
+
+
+def newest(run: Run) -> Checkpoint | None:
+    return next(filter(None, (load(run, step) for step in steps(run))), None)
+
+
+def prune(run: Run, step: int, best: int | None) -> None:
+    """Keep this checkpoint, the sealed one before it, and the best."""
+    sealed = [old for old in steps(run) if old <= step and (folder(run, old) / SEAL).exists()]
+    for old in steps(run):
+        if old < step and old not in (*sealed[:KEPT], best):
+            (folder(run, old) / SEAL).unlink(missing_ok=True)
+            shutil.rmtree(folder(run, old))
+
+
+def best_step(history: Sequence[Json]) -> int | None:
+    """The step with the highest validation score; the later one on a tie."""
+    scored = [(row["validation"], row["step"]) for row in history if "validation" in row and row["step"]]
+    return max(scored)[1] if scored else None
+
+
+def publish(run: Run, checkpoint: Checkpoint, model_name: str, revision: str | None) -> None:
+    """Copy the adapter to `lora/`, under the model's public name instead of this machine's cache path."""
+    fresh, stale = run.path / ".lora.new", run.path / ".lora.old"
+    for leftover in (fresh, stale):
+        shutil.rmtree(leftover, ignore_errors=True)
+    config: Json = read_json(checkpoint.path / CONFIG) | {
+        "base_model_name_or_path": model_name,
+        "revision": revision,
+    }
+    write_json(fresh / CONFIG, config | {"target_modules": _ordered(config["target_modules"])})
+    _flush(shutil.copyfile(checkpoint.path / WEIGHTS, fresh / WEIGHTS))
+    if run.lora.exists():
+        run.lora.rename(stale)
+    fresh.rename(run.lora)
+    shutil.rmtree(stale, ignore_errors=True)
+
+
+def _ordered(modules: str | list[str]) -> str | list[str]:
+    """PEFT writes a set, in an order that differs between processes."""
+    return sorted(modules) if isinstance(modules, list) else modules
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

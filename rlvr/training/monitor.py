@@ -1,0 +1,138 @@
+"""Everything between two steps: progress, metrics, validation, health checks, checkpoints and signals."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+
+from rlvr import hardware
+from rlvr.console import duration, note, warn
+from rlvr.errors import UserError
+from rlvr.files import Json, write_rows
+from rlvr.runs.folder import Run
+from rlvr.training import checkpoints
+from rlvr.training.health import diagnose
+from rlvr.training.plan import Validate
+from rlvr.training.rollouts import Rollouts
+
+SHARED = ("correct", "cut_off", "sampler_gap", "validation")
+"""Our figures that also go to TensorBoard and W&B."""
+
+
+class Monitor(TrainerCallback):
+    """Every rank runs it and reaches the same decisions. Only the first one writes."""
+
+    def __init__(self, run: Run, rollouts: Rollouts, validate: Validate, history: list[Json]) -> None:
+        self.run, self.rollouts, self.validate, self.history = run, rollouts, validate, history
+        self.plan, self.settings = rollouts.plan, rollouts.plan.settings
+        self.signal: int | None = None
+        self._validates = bool(self.settings.validate_every and self.plan.task.splits.validation)
+        self._warned: set[tuple[str, bool]] = set()
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM let the step finish and be saved. A second Ctrl-C does not wait."""
+
+        def remember(number: int, _: Any) -> None:
+            if number == signal.SIGINT:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+            if self.signal is None:
+                note("Stopping after this step, with a checkpoint. Ctrl-C again stops at once.")
+            self.signal = number
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        previous = {number: signal.signal(number, remember) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._validates and not self.history:
+            self.history.append({"step": 0, "rollouts": 0, "validation": self._validation()})
+            note(f"step 0  validation {self.history[0]['validation']:.1%}")
+        self._write()
+        self._started = self._last = time.monotonic()
+        self._first_step = state.global_step
+
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        step, settings = state.global_step, self.settings
+        if not all(weight.isfinite().all() for weight in model.parameters() if weight.requires_grad):
+            raise UserError(
+                f"The adapter's weights became NaN at step {step}; no checkpoint holds them. "
+                "Lower --lr, check any custom reward, or change --dtype."
+            )
+        rollouts = step * settings.prompts_per_step * settings.generations
+        row = {
+            "step": step,
+            "rollouts": rollouts,
+            **self.rollouts.summary,
+            "seconds": time.monotonic() - self._last,
+        }
+        if self._validates and (step % settings.validate_every == 0 or step == settings.steps):
+            row["validation"] = self._validation()
+        self.history.append(row)
+        self.signal = next(filter(None, gather_object([self.signal])), self.signal)
+        due = step % settings.save_every == 0 or step == settings.steps
+        control.should_save = due or step == self._best() or self.signal is not None
+        control.should_training_stop |= self.signal is not None
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Json, **_: Any) -> None:
+        if "reward" not in logs:  # the summary that closes training
+            return
+        row = self.history[-1]
+        row |= {name: _finite(logs.get(name)) for name in ("reward", "loss", "grad_norm", "entropy")}
+        logs |= {f"rlvr/{name}": row[name] for name in SHARED if row.get(name) is not None}
+        self._write()
+        self._last = time.monotonic()
+        pace = (self._last - self._started) / (row["step"] - self._first_step)
+        note(_progress(row, self.settings.steps, pace))
+        self._check_health()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        gather_object([None])  # wait until every rank has written its part
+        if hardware.rank() == 0:
+            checkpoints.seal(self.run, state.global_step, self.rollouts.schedule.state, self.history)
+            checkpoints.prune(self.run, state.global_step, self._best())
+
+    def _best(self) -> int | None:
+        return checkpoints.best_step(self.history) if self.settings.keep == "best" else None
+
+    def _validation(self) -> float:
+        share = self.plan.task.splits.validation[hardware.rank() :: hardware.world_size()]
+        return fmean(gather_object(self.validate(self.rollouts.engine, share, self.plan.max_tokens)))
+
+    def _check_health(self) -> None:
+        model = self.plan.model
+        for trouble in diagnose(self.history, self.plan.max_tokens, "bfloat16" if model.load_in_4bit else model.dtype):
+            if trouble.fatal and self.settings.on_trouble == "stop":
+                raise UserError(f"Training stopped. {trouble.message} To go on regardless, pass --on-trouble warn.")
+            if (trouble.kind, trouble.fatal) not in self._warned:
+                self._warned.add((trouble.kind, trouble.fatal))
+                warn(trouble.message)
+
+    def _write(self) -> None:
+        if hardware.rank() == 0:
+            write_rows(self.run.metrics, self.history)
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def _progress(row: Json, steps: int, pace: float) -> str:
+    gradient = "skipped" if row["grad_norm"] is None else f"{row['grad_norm']:.2f}"
+    validation = f"  validation {row['validation']:.1%}" if "validation" in row else ""
+    return (
+        f"step {row['step']}/{steps}  correct {row['correct']:.0%}  reward {row['reward']:.2f}  "
+        f"{duration(pace * (steps - row['step']))} left  |  signal {row['signal']:.0%}  "
+        f"cut off {row['cut_off']:.0%}  grad {gradient}{validation}"
+    )

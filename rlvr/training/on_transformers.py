@@ -1,0 +1,58 @@
+"""Training without vLLM: PEFT, rollouts on our own engine, and the packed backward pass."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from peft import LoraConfig, get_peft_model
+from transformers import set_seed
+from trl import import_utils
+
+from rlvr import hardware
+from rlvr.model import Generator, linear
+from rlvr.model.transformers_engine import LiveEngine, load_network
+from rlvr.training.packed import PacksRows
+from rlvr.training.plan import Plan
+from rlvr.training.policy import Policy
+
+# Completion tokens in a micro-batch. Their full-vocabulary logits are what takes the memory.
+CPU_TOKENS = 768
+TOKENS_PER_GIB = 64
+
+# TRL's trainer imports vLLM wherever it is installed, and so fails where vLLM is broken. We never use that import.
+import_utils.is_vllm_available = lambda min_version=None: False
+
+
+def load_policy(plan: Plan) -> Policy:
+    network = with_adapter(load_network(plan.model), plan)
+    engine = LiveEngine(network, plan.model.tokenizer)
+    exact = plan.model.dtype == "float32" and not plan.model.load_in_4bit
+    return peft_policy(plan, network, lambda: nullcontext(engine), exact=exact)
+
+
+def peft_policy(
+    plan: Plan, network: Any, sampler: Callable[[], AbstractContextManager[Generator]], *, exact: bool = False
+) -> Policy:
+    if linear.applies(network):
+        linear.speed_up_frozen(network)
+    tokens = TOKENS_PER_GIB * hardware.gpus()[0].memory_gib if hardware.gpus() else CPU_TOKENS
+    arguments = {
+        "use_vllm": False,
+        "use_cpu": network.device.type == "cpu",
+        "gradient_checkpointing": network.device.type == "cuda",
+    }
+    micro_batch = plan.micro_batch(tokens / plan.max_tokens)
+    return Policy(network, plan.task.prompter.tokenizer, micro_batch, arguments, sampler, PacksRows, exact)
+
+
+def with_adapter(network: Any, plan: Plan) -> Any:
+    settings = plan.settings
+    set_seed(settings.seed)
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=settings.rank,
+        lora_alpha=settings.alpha,
+        lora_dropout=0.0,
+        target_modules="all-linear",
+    )
+    return get_peft_model(network, config)

@@ -1,0 +1,216 @@
+"""Training on one GPU: Unsloth, with vLLM rollouts on the same weights.
+
+Import this before Transformers, PEFT or TRL. Importing Unsloth is what patches them, and it reads
+its environment variables only then.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from rlvr import hardware
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.model import Decoding, Request, Sample
+from rlvr.model.vllm_engine import lora_rank, sample_of, sampling_fields
+from rlvr.model.vllm_start import Room, start
+from rlvr.training.plan import Plan
+from rlvr.training.policy import Policy
+
+os.environ.setdefault("UNSLOTH_VLLM_STANDBY", "1")  # vLLM lends its cache memory to the backward pass
+# Merged rollouts add the adapter into the 16-bit weights, which rounds a small update away.
+os.environ.setdefault("UNSLOTH_VLLM_MERGED_ROLLOUT", "0")
+# Wherever it finds nvcc, Unsloth forces FlashInfer's sampler on, and vLLM refuses that on a T4.
+os.environ.setdefault("UNSLOTH_VLLM_NO_FLASHINFER", "1")
+os.environ.setdefault("UNSLOTH_COMPILE_LOCATION", str(Path.home() / ".cache" / "rlvr" / "unsloth"))
+with hardware.starting("Unsloth"):
+    unsloth = import_module("unsloth")
+
+import torch
+
+LINEAR_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+TOKENS_PER_GIB = 300
+GPU_MEMORY = 0.75
+"""Counts only with standby off. It is near the share that standby picks for a small card, so that a second start
+does not meet a cache that was too small with a far smaller one."""
+MOST_SEQUENCES = 255
+"""Unsloth takes 256 to mean unset, and then allows as few as 32."""
+ARGUMENTS = {"use_vllm": True, "vllm_mode": "colocate", "use_cpu": False, "gradient_checkpointing": True}
+
+
+def load_policy(plan: Plan) -> Policy:
+    check_patched()
+    if plan.model.dtype == "float32":
+        raise UserError("Unsloth's engine takes 16-bit weights only. Leave out --dtype, or pass --backend vllm.")
+    if plan.settings.gpu_memory:
+        os.environ["UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE"] = "1"
+    room = Room(plan.settings.gpu_memory or GPU_MEMORY, min(plan.rows_per_rank, MOST_SEQUENCES))
+    network, tokenizer = start("Unsloth", partial(_load, plan, room), room)
+    check_loaded(network, plan)
+    choose_pad(tokenizer, plan)
+    with hardware.starting("Unsloth"):
+        network = unsloth.FastLanguageModel.get_peft_model(network, **adapter_arguments(plan))
+    micro_batch = plan.micro_batch(TOKENS_PER_GIB * hardware.gpus()[0].memory_gib / plan.length)
+    return Policy(network, tokenizer, micro_batch, ARGUMENTS, partial(_sampler, network), ScoresLeftPacked)
+
+
+def _load(plan: Plan, first: Room, room: Room) -> tuple[Any, Any]:
+    if room != first:  # standby's allocator serves one engine a process, and it would replace the smaller share
+        os.environ["UNSLOTH_VLLM_STANDBY"] = "0"
+    return unsloth.FastLanguageModel.from_pretrained(**model_arguments(plan, room))
+
+
+def model_arguments(plan: Plan, room: Room) -> Json:
+    return {
+        "model_name": plan.model.weights,
+        "use_exact_model_name": True,  # or Unsloth trains its own copy, which evaluation would not load
+        "max_seq_length": plan.length,
+        "dtype": getattr(torch, plan.model.dtype),
+        "load_in_4bit": plan.model.load_in_4bit,
+        "fast_inference": True,
+        "max_lora_rank": lora_rank(plan.settings.rank),
+        "gpu_memory_utilization": room.share,
+        "max_num_seqs": room.sequences,
+        "enforce_eager": not room.graphs,
+        "random_state": plan.settings.seed,
+    }
+
+
+def adapter_arguments(plan: Plan) -> Json:
+    return {
+        "r": plan.settings.rank,
+        "lora_alpha": plan.settings.alpha,
+        "target_modules": LINEAR_LAYERS,
+        "lora_dropout": 0.0,
+        "use_gradient_checkpointing": "unsloth",
+        "random_state": plan.settings.seed,
+    }
+
+
+def check_patched() -> None:
+    from trl import GRPOTrainer
+
+    if GRPOTrainer.__name__ != "UnslothGRPOTrainer":
+        raise UserError(
+            "Unsloth did not patch TRL's trainer, so the two versions do not match or the GPU is out of reach. "
+            f"Run `rlvr doctor`, or pass --backend vllm. {hardware.WITHOUT_VLLM}"
+        )
+
+
+def check_loaded(network: Any, plan: Plan) -> None:
+    """Unsloth meets each of these with a printed line at most, and goes on."""
+    if not hasattr(network, "vllm_engine"):
+        raise UserError(
+            f"Unsloth switched vLLM off for {plan.model.name}. Pass --backend vllm. {hardware.WITHOUT_VLLM}"
+        )
+    served = network.vllm_engine.llm_engine.model_config.max_model_len
+    if served < plan.length:
+        raise UserError(
+            f"GPU memory leaves vLLM room for {served} tokens a sequence, and this run needs {plan.length}. "
+            "Lower --max-tokens, or pass --load-in-4bit or --preset gsm8k-small."
+        )
+
+
+def choose_pad(tokenizer: Any, plan: Plan) -> None:
+    """Unsloth's loss drops every token with the pad's id, so a pad that also ends replies would get no gradient."""
+    used = set(plan.model.end_ids).union(*plan.prompts)
+    if tokenizer.pad_token_id is not None and tokenizer.pad_token_id not in used:
+        return
+    known = plan.model.config.get_text_config().vocab_size
+    spare = [
+        token.content
+        for index, token in tokenizer.added_tokens_decoder.items()
+        if index < known and index not in used and (token.special or "pad" in token.content)
+    ]
+    if not spare:
+        raise UserError(
+            f"Every special token of {plan.model.name} is part of its prompts or replies, and padding with one "
+            "silently skews Unsloth's gradient. Pass --backend vllm."
+        )
+    tokenizer.pad_token = next((token for token in spare if "pad" in token), spare[-1])
+
+
+class SharedVllm:
+    """The live adapter on the engine that shares its weights with the trainer.
+
+    TRL's way to this engine takes one seed for a batch, and under Unsloth it writes into the working folder.
+    """
+
+    def __init__(self, network: Any, folder: str) -> None:
+        self.network, self.folder = network, folder
+
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
+        from vllm import SamplingParams
+
+        llm = self.network.vllm_engine
+        outputs = llm.generate(  # which Unsloth has patched to wake the engine
+            [{"prompt_token_ids": list(request.prompt)} for request in requests],
+            [SamplingParams(**sampling_fields(decoding, request.seed)) for request in requests],
+            lora_request=self.network.load_lora(self.folder, load_tensors=True),  # without it, the base model samples
+            use_tqdm=False,
+        )
+        if llm.llm_engine.model_config.enable_sleep_mode:
+            llm.sleep(level=2)  # under standby the weights stay, and the cache's memory goes to the backward pass
+        yield from enumerate(map(sample_of, outputs))
+
+
+@contextmanager
+def _sampler(network: Any) -> Iterator[SharedVllm]:
+    with TemporaryDirectory(prefix="rlvr-lora-") as folder:
+        yield SharedVllm(network, folder)
+
+
+class ScoresLeftPacked:
+    """Unsloth moves a row's left padding to its end, so each completion starts in a column of its own."""
+
+    args: Any
+    model: Any
+    current_gradient_accumulation_steps: Any
+    _corrected: Callable[[Json, torch.Tensor], torch.Tensor]
+    _get_per_token_logps_and_entropies: Callable[..., tuple[torch.Tensor, ...]]
+
+    def compute_loss(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
+        """Its loss keeps its log-probabilities to itself, so the importance weights take a forward pass."""
+        advantages = self._corrected(inputs, self._logprobs(inputs))
+        if (reference := inputs.get("ref_per_token_logps")) is not None:  # as wide as the whole step needed
+            width = reference.shape[1]
+        else:
+            width = advantages.shape[1] + int(_left_padding(inputs).max())
+        packed = advantages.new_zeros(len(advantages), width).scatter(1, _columns(inputs, width), advantages)
+        return self._part_of_step(model, inputs | {"advantages": packed}, **options)
+
+    def _part_of_step(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
+        """Unsloth works the gradient out along with the loss, so a factor applied later changes only the value.
+
+        A loss that is a mean over rows therefore gets the micro-batch's share through Unsloth's own divisor.
+        """
+        rows = inputs["advantages"]
+        parts = 1 if self.args.loss_type == "dapo" else self.args.per_device_train_batch_size / len(rows)
+        usual = self.current_gradient_accumulation_steps
+        self.current_gradient_accumulation_steps = rows.new_tensor(parts)  # a tensor, so no value compiles anew
+        try:
+            # Our step takes the share of the value, which must not be taken twice.
+            return super().compute_loss(model, inputs, **options) * parts  # type: ignore[misc]
+        finally:
+            self.current_gradient_accumulation_steps = usual
+
+    @torch.no_grad()
+    def _logprobs(self, rows: Json) -> torch.Tensor:
+        ids, mask = (torch.cat([rows[f"prompt_{name}"], rows[f"completion_{name}"]], 1) for name in ("ids", "mask"))
+        packed = self._get_per_token_logps_and_entropies(self.model, ids, mask, rows["completion_ids"].shape[1])[0]
+        return packed.gather(1, _columns(rows, packed.shape[1]))
+
+
+def _left_padding(rows: Json) -> torch.Tensor:
+    return (rows["prompt_mask"] == 0).sum(1, keepdim=True)
+
+
+def _columns(rows: Json, width: int) -> torch.Tensor:
+    """Where each completion token stands among the last `width` columns."""
+    length, padding = rows["completion_ids"].shape[1], _left_padding(rows)
+    return torch.arange(width - length, width, device=padding.device) - padding

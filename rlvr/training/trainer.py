@@ -1,0 +1,159 @@
+"""Our training step, on every back end: sample, run the backward pass where there is signal, check the sampler.
+
+This is a mixin because Unsloth's trainer is a rewritten copy of TRL's and no subclass of it.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+
+from rlvr import hardware
+from rlvr.console import warn
+from rlvr.errors import UserError, is_out_of_memory
+from rlvr.files import Json
+from rlvr.training.policy import Policy
+from rlvr.training.sampler_check import Impostors, differences, importance_weights
+
+PROBE_TOKENS = 1024
+PROBE_ROWS = 32
+"""A step's rollouts are scored under other weights up to whichever of these two comes first."""
+
+
+class Step:
+    args: Any
+    state: Any
+    accelerator: Any
+    rollout_func: Any
+    _metrics: Any
+    _generate_and_score_completions: Callable[[list[Json]], Json]
+    _logprobs: Callable[[Json], torch.Tensor]
+
+    def __init__(self, policy: Policy, **arguments: Any) -> None:
+        super().__init__(model=policy.network, processing_class=policy.tokenizer, **arguments)  # type: ignore[call-arg]
+        self.micro_batch, self._exact = policy.micro_batch, policy.exact
+        self._impostors = Impostors(policy.network)
+        self._differences: list[torch.Tensor] = []
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
+        """A whole step's gradient. TRL's data loader only sets the pace; the schedule picks the rows."""
+        model.train()
+        batch = self._generate_and_score_completions(self.rollout_func.draw(self.state.global_step))
+        loss = self._within_memory(model, self._with_signal(batch))
+        self._check_sampler(batch)
+        return loss
+
+    def _with_signal(self, batch: Json) -> Json:
+        """With no KL term, a row with zero advantage has zero gradient, so leaving it out changes nothing."""
+        # Equal rewards can leave every advantage at the same rounding error, which dividing by the spread inflates.
+        groups = batch["advantages"].view(-1, self.args.num_generations)
+        varied = (groups != groups[:, :1]).any(1, keepdim=True)
+        self.rollout_func.summary["signal"] = self.accelerator.gather(varied).float().mean().item()
+        advantages = (groups * varied).flatten()
+        needed = (advantages != 0) | (self.args.beta != 0)
+        # The loss gathers a value a row, so all ranks take equally many. One is always taken, since Adam steps
+        # on a zero gradient but not on a missing one.
+        count = max(1, int(self.accelerator.gather(needed.sum()[None]).max()))
+        return _rows(batch | {"advantages": advantages}, needed.int().argsort(descending=True, stable=True)[:count])
+
+    def _within_memory(self, model: Any, batch: Json) -> torch.Tensor:
+        """The backward pass, begun again on half the micro-batch for as long as memory runs out."""
+        logged = copy.deepcopy(self._metrics)
+        while True:
+            parts = _split(batch, self.micro_batch)
+            try:
+                return self._backward(model, parts)
+            except Exception as error:
+                size = len(parts[0]["advantages"])
+                # Several processes would have to begin again together, and the others are waiting for this one.
+                if not is_out_of_memory(error) or size == 1 or hardware.world_size() > 1:
+                    raise
+            self.micro_batch, self._metrics = size // 2, copy.deepcopy(logged)
+            warn(f"Out of memory. Repeating the step with --micro-batch {self.micro_batch}; the result is the same.")
+            model.zero_grad()
+            hardware.release_memory()
+
+    def _backward(self, model: Any, parts: list[Json]) -> torch.Tensor:
+        self._differences = []
+        loss = torch.zeros((), device=self.args.device)
+        for part in parts:
+            with nullcontext() if part is parts[-1] else self.accelerator.no_sync(model):
+                loss += super().training_step(model, part, None)  # type: ignore[misc]
+        return loss
+
+    def _prepare_inputs(self, inputs: Json) -> Json:
+        """TRL's would generate here, and shuffle apart the rows that share a prompt."""
+        return inputs
+
+    def compute_loss(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
+        """dapo divides by the step's token count. The others take a mean over the rows that they are given."""
+        loss = super().compute_loss(model, inputs, **options)  # type: ignore[misc]
+        if self.args.loss_type == "dapo":
+            return loss
+        return loss * len(inputs["advantages"]) / self.args.per_device_train_batch_size
+
+    def _corrected(self, rows: Json, logprobs: torch.Tensor) -> torch.Tensor:
+        """Note the sampler's gap, and return the advantages with each token's importance weight.
+
+        TRL's own correction works only with its own vLLM, and scores every row once more.
+        """
+        sampled = rows["sampling_per_token_logps"]
+        self._differences.append(differences(logprobs, sampled, rows["completion_mask"]))
+        if self._exact:
+            return rows["advantages"]
+        return rows["advantages"][:, None] * importance_weights(logprobs, sampled)
+
+    def _check_sampler(self, batch: Json) -> None:
+        gap, lengths = self._mean(self._differences), batch["completion_mask"].sum(1).float()
+        count = min(len(lengths), PROBE_ROWS, math.ceil(PROBE_TOKENS / self.accelerator.gather(lengths).mean()))
+        probe = _rows(batch, torch.arange(count) * len(lengths) // count)
+        summary = self.rollout_func.summary
+        summary["sampler_gap"] = None if math.isnan(gap) else gap
+        if impostor := self._impostors.identify(gap, partial(self._gap_on, probe)):
+            summary["sampler_matches"] = impostor
+
+    @torch.no_grad()
+    def _gap_on(self, batch: Json) -> float:
+        return self._mean(
+            [
+                differences(self._logprobs(part), part["sampling_per_token_logps"], part["completion_mask"])
+                for part in _split(batch, self.micro_batch)
+            ]
+        )
+
+    def _mean(self, parts: list[torch.Tensor]) -> float:
+        """Over all ranks."""
+        values = torch.cat(parts)
+        total, count = self.accelerator.reduce(torch.stack([values.sum(), values.new_tensor(len(values))]), "sum")
+        return (total / count).item()
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            super()._save_checkpoint(*args, **kwargs)  # type: ignore[misc]
+        except (
+            OSError,
+            RuntimeError,
+            SafetensorError,
+        ) as error:  # how Python, torch and safetensors meet a full disk
+            raise UserError(
+                f"Cannot save a checkpoint in {self.args.output_dir}: {error}\n"
+                "Earlier checkpoints are intact. Free some disk space and repeat the command to resume."
+            ) from None
+
+
+def _rows(batch: Json, indices: torch.Tensor) -> Json:
+    return {
+        name: value[indices.to(value.device)] if torch.is_tensor(value) and value.ndim else value
+        for name, value in batch.items()
+    }
+
+
+def _split(batch: Json, size: int) -> list[Json]:
+    """Into the fewest parts of at most `size` rows, the largest first."""
+    count = len(batch["advantages"])
+    return [_rows(batch, part) for part in torch.arange(count).tensor_split(math.ceil(count / size))]

@@ -1,0 +1,225 @@
+"""`rlvr judge` against real servers on loopback: a scripted one, and `transformers serve`."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import pytest
+
+from rlvr.evaluation.judging import endpoint
+from rlvr.files import read_rows
+from tests.tiny import write_rows
+
+KEY = "sk-test/0123456789abcdef"
+
+
+def completion(text, finish="stop"):
+    return 200, {}, json.dumps({"choices": [{"message": {"content": text}, "finish_reason": finish}]})
+
+
+def longer_wins(body):
+    a, b = re.findall(r"\[Answer [AB]\]\n(.*)", body["messages"][0]["content"])
+    return completion(f"Verdict: A is tempting.\nVerdict: {'A' if len(a) > len(b) else 'B'}")
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Plays the server's script, an entry a request, and then prefers the longer answer."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append({"path": self.path, "key": self.headers["Authorization"], "body": body})
+        step = self.server.script.pop(0) if self.server.script else longer_wins
+        if answer := step(body) if callable(step) else step:
+            status, headers, text = answer
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(text.encode())}).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv(endpoint.KEY_VARIABLE, raising=False)
+    monkeypatch.setattr(endpoint, "FIRST_WAIT", 0.001)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen, server.script, server.url = [], [], f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def judge(rlvr, server, tmp_path):
+    rows = [{"prompt": f"Q{n}", "a": "short", "b": "much longer", "model_a": "acme-1"} for n in range(3)]
+    data = write_rows(tmp_path / "pairs.jsonl", rows)
+
+    def call(*words, url=server.url, name="acme-2", at_once=1):
+        where = ["--judge", name, "--judge-url", url, "--judge-concurrency", at_once]
+        return rlvr("judge", "--data", data, "--json", *where, *words)
+
+    return call
+
+
+def test_both_orders_are_asked_several_at_once_and_only_once(judge, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    together = threading.Barrier(3, timeout=10)
+    server.script = [lambda body: (together.wait(), longer_wins(body))[1]] * 3
+    result = judge(at_once=3).json
+    assert (result["wins"], result["longer"]["rate"], result["same_family"]) == (3, 1.0, True)
+    assert {(seen["path"], seen["key"]) for seen in server.seen} == {("/v1/chat/completions", None)}
+    assert (judge().json["wins"], len(server.seen)) == (3, 6)
+    assert (judge("--fresh").json["wins"], len(server.seen)) == (3, 12)
+    assert (judge(name="other").json["same_family"], len(server.seen)) == (False, 18)
+
+
+def test_passing_trouble_is_retried(judge, server):
+    server.script = [(429, {}, "slow down"), (503, {}, ""), None, lambda body: time.sleep(1.2)]
+    outcome = judge("--judge-timeout", 1)
+    assert (outcome.json["wins"], len(server.seen)) == (3, 10)
+    assert "no answer in 1 s" in outcome.err
+
+
+def test_retry_after_is_obeyed_within_bounds(judge, server):
+    times = []
+    server.script = [
+        lambda body: times.append(time.monotonic()) or (429, {"Retry-After": 1}, ""),
+        lambda body: times.append(time.monotonic()) or (429, {"Retry-After": 3600}, ""),
+    ]
+    judge().fails_with("429", "3600 s")
+    assert times[1] - times[0] >= 1
+    assert endpoint.retry_after(formatdate(time.time() + 60, usegmt=True)) == pytest.approx(60, abs=5)
+    assert endpoint.retry_after("soon") == 0
+
+
+def test_verdicts_survive_a_failure(judge, server):
+    server.script = [longer_wins] * 2 + [(500, {}, "down")] * endpoint.ATTEMPTS
+    judge().fails_with("pairs.jsonl", "6 attempts", "500", "2 verdict(s)")
+    assert len(server.seen) == 2 + endpoint.ATTEMPTS
+    assert (judge().json["wins"], len(server.seen)) == (3, 6 + endpoint.ATTEMPTS)
+
+
+def test_the_reply_on_its_way_survives_ctrl_c(judge, server):
+    def interrupt(body):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.5)
+        return longer_wins(body)
+
+    server.script = [longer_wins, interrupt]
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        assert (judge().code, len(server.seen)) == (130, 2)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert (judge().json["wins"], len(server.seen)) == (3, 6)
+
+
+def test_unreadable_replies_are_counted(judge, server):
+    server.script = [completion("Hard to say."), completion(None), completion("Verdict: A", "length")]
+    result = judge().json
+    assert (result["n"], result["wins"], result["losses"], result["ties"]) == (3, 1, 0, 0)
+    assert [result["unreadable"][key] for key in ("pairs", "verdicts", "cut_off")] == [2, 3, 1]
+    assert (judge("--judge-max-tokens", 2000).json["wins"], len(server.seen)) == (2, 7)
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        ((200, {}, "<html>Welcome</html>"), "not answer with a chat completion"),
+        ((200, {}, '{"choices": []}'), "not answer with a chat completion"),
+        (completion(7), "not answer with a chat completion"),
+        ((400, {}, "maximum context length exceeded"), "maximum context length"),
+        ((404, {}, ""), "/v1"),
+        ((307, {"Location": "/elsewhere"}, ""), "307"),
+    ],
+)
+def test_lasting_trouble_stops_at_once(judge, server, answer, words):
+    server.script = [answer]
+    judge().fails_with("pairs.jsonl", words)
+    assert len(server.seen) == 1
+
+
+def test_fields_that_a_reasoning_model_refuses_are_changed(judge, server):
+    server.script = [(400, {}, "Use max_completion_tokens"), (400, {}, "temperature is not supported")]
+    outcome = judge()
+    assert (outcome.json["wins"], outcome.err.count("refuses temperature")) == (3, 1)
+    assert set(server.seen[-1]["body"]) == {"model", "messages", "stream", "max_completion_tokens"}
+
+
+def test_the_key_reaches_only_the_server(judge, server, monkeypatch, tmp_path):
+    monkeypatch.setenv(endpoint.KEY_VARIABLE, KEY + "\n")
+    quoted = json.dumps({"error": f"bad key {KEY}"}).replace("/", "\\/")
+    server.script = [(429, {}, KEY), completion(f"{KEY}\nVerdict: B"), (401, {}, quoted)]
+    outcomes = [judge(), judge()]
+    outcomes[0].fails_with("401", endpoint.KEY_VARIABLE)
+    assert outcomes[1].json["wins"] == 3
+    assert {seen["key"] for seen in server.seen} == {f"Bearer {KEY}"}
+    for url in (
+        server.url.replace("//", "//me:0123456789@"),
+        f"{server.url}?k=0123456789",
+        f"{server.url}/{KEY}",
+    ):
+        outcomes.append(judge(url=url))
+        outcomes[-1].fails_with("bare address")
+    monkeypatch.setenv(endpoint.KEY_VARIABLE, f"{KEY}\nmore")
+    outcomes.append(judge())
+    outcomes[-1].fails_with("no key has")
+    files = [path.read_text() for path in tmp_path.rglob("*") if path.is_file()]
+    assert "0123456789" not in "".join([*files, *(outcome.out + outcome.err for outcome in outcomes)])
+
+
+def test_a_placeholder_key_does_not_spoil_replies(judge, monkeypatch):
+    monkeypatch.setenv(endpoint.KEY_VARIABLE, "A")
+    assert judge().json["wins"] == 3
+
+
+def test_a_wrong_address_gets_one_message(judge, server):
+    for url in ("", server.url.removeprefix("http://"), "http://", "http://127.0.0.1:port/v1"):
+        judge(url=url).fails_with("http or https address")
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        judge(url=f"http://127.0.0.1:{silent.getsockname()[1]}/v1").fails_with("Start the server")
+
+
+def test_transformers_serve_is_understood(judge, random_model, tmp_path):
+    """An untrained model writes noise up to the budget, which is saved and counted as unreadable."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", str(random_model)]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
+    log, quiet = tmp_path / "serve.log", {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
+    with log.open("w") as output:
+        serving = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | quiet)
+    try:
+        deadline = time.monotonic() + 180
+        while True:
+            assert serving.poll() is None and time.monotonic() < deadline, log.read_text()
+            try:
+                httpx.get(f"http://127.0.0.1:{port}/health", timeout=60)
+                break
+            except httpx.ConnectError:
+                time.sleep(0.2)
+        url = f"http://127.0.0.1:{port}/v1"
+        outcome = judge("--limit", 1, "--judge-max-tokens", 8, url=url, name=random_model, at_once=2)
+    finally:
+        serving.kill()
+        serving.wait()
+    assert outcome.out, outcome.err
+    result = json.loads(outcome.out)
+    assert (outcome.code, result["win_rate"], result["unreadable"]["cut_off"]) == (2, None, 2)
+    assert all(verdict["text"] for verdict in read_rows(Path(result["samples"]))[0]["verdicts"])

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from rlvr.evaluation.passk import majority, pass_at_k, textbook_pass_at_k
+from rlvr.evaluation.stats import Lift, paired_rates
+
+
+@pytest.mark.parametrize("n", [10, 30, 200, 1319])
+@pytest.mark.parametrize(("fix", "spoil"), [(0.01, 0.01), (0.03, 0.0), (0.1, 0.1), (0.3, 0.05), (0.6, 0.1)])
+def test_the_interval_covers_the_true_lift_about_95_times_in_100(n, fix, spoil):
+    draws = np.random.default_rng(0).multinomial(n, [fix, spoil, 1 - fix - spoil], 4000)
+    outcomes, counts = np.unique(draws[:, :2], axis=0, return_counts=True)
+    intervals = [Lift(n, int(fixed), int(broken)).interval for fixed, broken in outcomes]
+    coverage = np.average([low <= fix - spoil <= high for low, high in intervals], weights=counts)
+    assert coverage >= 0.93
+    assert coverage <= 0.97 or n * (fix + spoil) < 15  # with few disagreements it errs on the wide side
+
+
+@pytest.mark.parametrize("n", [10, 100])
+def test_the_interval_for_rates_covers_too(n):
+    rng = np.random.default_rng(0)
+    base, tuned = rng.beta(1, 3, (1000, n)), rng.beta(2, 2, (1000, n))
+    intervals = [paired_rates(a.tolist(), b.tolist())["lift_ci"] for a, b in zip(base, tuned, strict=True)]
+    assert np.mean([low <= 0.25 <= high for low, high in intervals]) >= 0.93
+
+
+def test_no_disagreement_is_not_certainty():
+    assert Lift(20, 0, 0).interval == pytest.approx((-0.161, 0.161), abs=1e-3)
+    assert (Lift(20, 0, 0).p_value, Lift(20, 20, 0).interval[1]) == (1, 1)
+
+
+@pytest.mark.parametrize(("fixed", "broken"), [(6, 0), (3, 3), (12, 30), (1, 0)])
+def test_the_p_value_is_the_exact_binomial_one(fixed, broken):
+    assert Lift(100, fixed, broken).p_value == pytest.approx(binomtest(fixed, fixed + broken).pvalue)
+
+
+def test_the_detectable_lift_is_detected_about_four_times_in_five():
+    lift = Lift(1000, 100, 100).detectable
+    draws = np.random.default_rng(0).multinomial(1000, [0.1 + lift / 2, 0.1 - lift / 2, 0.8], 2000)
+    assert 0.74 < np.mean([Lift(1000, fixed, broken).p_value < 0.05 for fixed, broken, _ in draws]) < 0.86
+
+
+def test_the_two_estimators_of_pass_at_k():
+    assert (pass_at_k(5, 2, 3), textbook_pass_at_k(5, 2, 3)) == pytest.approx((0.9, 0.784))
+    assert (pass_at_k(5, 0, 5), pass_at_k(5, 1, 5)) == (0, 1)
+
+
+@pytest.mark.parametrize(("answers", "credit"), [("7 7 8", 1), ("7 8 8", 0), ("7 8", 0.5), ("- - 7", 1), ("- -", 0)])
+def test_majority_vote_ignores_missing_answers_and_shares_ties(answers, credit):
+    assert majority([{"answer": a.strip("-") or None, "correct": a == "7"} for a in answers.split()]) == credit

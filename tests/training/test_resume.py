@@ -1,0 +1,98 @@
+"""However a run is stopped, repeating the command ends in the adapter of an unbroken run."""
+
+import resource
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from rlvr.cli import main
+from rlvr.runs.folder import Run
+from rlvr.training import checkpoints
+
+KILLER = Path(__file__).with_name("killer.py")
+RUN = Run(Path("grpo-reasoner"))
+
+
+@pytest.fixture(scope="module")
+def command(recipe):
+    return ["train", *recipe, "--save-every", 2, "--dynamic-sampling", "--warmup-steps", 3, "--validate-every", 4]
+
+
+@pytest.fixture(scope="module")
+def unbroken(command, workshop):
+    main([str(word) for word in (*command, "--steps", 8, "--run", workshop / "unbroken")])
+    return outcome(Run(workshop / "unbroken"))
+
+
+def outcome(run):
+    return (run.lora / "adapter_model.safetensors").read_bytes(), [row | {"seconds": 0} for row in run.history()]
+
+
+def test_kill_9_at_any_moment_loses_nothing(rlvr, python, command, unbroken):
+    for moment, saved in (("in a step", 2), ("in a save", 2), ("before a seal", 4), ("while publishing", 8)):
+        assert python(KILLER, moment, *command, "--steps", 8).code == -signal.SIGKILL
+        assert checkpoints.newest(RUN).step == saved
+    assert rlvr(*command, "--steps", 8).code == 0
+    assert outcome(RUN) == unbroken
+
+
+def test_sigterm_and_ctrl_c_save_the_step_under_way(rlvr, python, command, unbroken):
+    for name, saved in (("SIGTERM", 3), ("SIGINT", 5)):
+        stopped = python(KILLER, name, *command, "--steps", 8)
+        assert (stopped.code, checkpoints.newest(RUN).step) == (128 + signal.Signals[name], saved)
+        assert "Repeat the command" in stopped.err
+    rlvr("eval").fails_with("has not finished", "resume")
+    assert "Resuming from step 5" in rlvr(*command, "--steps", 8).err
+    assert outcome(RUN) == unbroken
+
+
+def test_a_moved_run_grows_past_a_corrupt_checkpoint(rlvr, command, unbroken):
+    rlvr(*command, "--steps", 4, "--run", "elsewhere")
+    shutil.move("elsewhere", RUN.path)
+    (checkpoints.folder(RUN, 4) / "optimizer.pt").write_bytes(b"junk")
+    resumed = rlvr(*command, "--steps", 8)
+    assert "damaged" in resumed.err
+    assert "Resuming from step 2" in resumed.err
+    assert outcome(RUN) == unbroken
+
+
+def test_a_disk_that_refuses_a_checkpoint_loses_nothing(rlvr, command, unbroken):
+    rlvr(*command, "--steps", 4)
+    before, limits = outcome(RUN)[0], resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        refused = rlvr(*command, "--steps", 8)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    refused.fails_with("Free some disk space")
+    assert outcome(RUN)[0] == before
+    assert "This adapter is from step 4" in rlvr("eval").err
+    rlvr(*command, "--steps", 8)
+    assert outcome(RUN) == unbroken
+
+
+def test_changed_settings_are_refused_with_the_difference(rlvr, recipe, run):
+    before = outcome(RUN)
+    rlvr("train", *recipe, "--steps", 50, "--seed", 1).fails_with("--seed was 0, now 1", "--overwrite")
+    rlvr("train", *recipe, "--steps", 5).fails_with("reached step 50")
+    assert "already finished" in rlvr("train", *recipe, "--steps", 50).err
+    assert outcome(RUN) == before
+
+
+def test_overwrite_replaces_only_what_rlvr_wrote(rlvr, recipe, run):
+    (run / "notes.txt").write_text("mine")
+    assert rlvr("train", *recipe, "--steps", 1, "--overwrite", "--json").json["steps"] == 1
+    assert (checkpoints.steps(RUN), (run / "notes.txt").read_text()) == ([1], "mine")
+
+
+def test_two_trainers_cannot_share_a_folder(rlvr, recipe):
+    with RUN.lock():
+        rlvr("train", *recipe).fails_with("Another trainer")
+
+
+def test_repeating_a_stopped_command_with_overwrite_resumes_it(rlvr, python, command, unbroken, run):
+    assert python(KILLER, "SIGTERM", *command, "--steps", 8, "--overwrite").code == 128 + signal.SIGTERM
+    assert "Resuming from step 3" in rlvr(*command, "--steps", 8, "--overwrite").err
+    assert outcome(RUN) == unbroken

@@ -1,0 +1,118 @@
+"""A sampler that is not the live policy stops the run, and one that only rounds does not."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from rlvr.model.transformers_engine import LiveEngine, load_network
+from rlvr.runs.folder import Run
+from rlvr.training import on_transformers
+
+RUN = Run(Path("grpo-reasoner"))
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Gives the sampler a copy of the weights of its own, which `fault(network, history)` fills before each step."""
+
+    def install(fault, ask=lambda request: request):
+        class Copy:
+            def __init__(self, policy, tokenizer):
+                self.policy, self.network, self.history = policy, copy.deepcopy(policy), []
+                self.engine = LiveEngine(self.network, tokenizer)
+
+            def generate(self, requests, decoding):
+                self.history.append(copy.deepcopy(self.policy.state_dict()))
+                fault(self.network, self.history)
+                return self.engine.generate(list(map(ask, requests)), decoding)
+
+        monkeypatch.setattr(on_transformers, "LiveEngine", Copy)
+
+    return install
+
+
+@pytest.fixture
+def train(rlvr, recipe):
+    """In bfloat16 and at a low rate, where an update is not much larger than the rounding."""
+    slowly = [word if word != "5e-3" else "1e-3" for word in recipe]
+    return lambda *flags, steps=12: rlvr(
+        "train", *slowly, "--dtype", "bfloat16", "--validate-every", 0, "--steps", steps, *flags
+    )
+
+
+def live(network, history):
+    network.load_state_dict(history[-1])
+
+
+def dropped(network, history):
+    pass
+
+
+def lagging(network, history):
+    network.load_state_dict(history[max(0, len(history) - 2)])
+
+
+def stuck_at_step_4(network, history):
+    network.load_state_dict(history[:4][-1])
+
+
+def other_weights(network, history):
+    live(network, history)
+    torch.manual_seed(0)
+    for weight in network.parameters():
+        weight.data += torch.randn_like(weight) * weight.std()
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "by_step"),
+    [
+        (dropped, "dropped the adapter", 4),
+        (lagging, "copy is stale", 4),
+        (stuck_at_step_4, "copy is stale", 7),
+        (other_weights, "other weights", 1),
+    ],
+)
+def test_a_sampler_with_the_wrong_weights_stops_the_run_with_the_cause(fault, cause, by_step, plant, train):
+    plant(fault)
+    train().fails_with("do not come from the policy", cause)
+    assert RUN.history()[-1]["step"] <= by_step
+    assert not RUN.lora.exists()
+
+
+def test_a_sampler_with_another_prompt_stops_the_run_at_once(plant, train):
+    plant(live, lambda request: replace(request, prompt=request.prompt[:-1]))  # without the turn's opening token
+    train().fails_with("another prompt")
+    assert RUN.history()[-1]["step"] == 1
+
+
+def test_on_trouble_warn_goes_on_with_a_wrong_sampler(plant, train):
+    plant(dropped)
+    done = train("--on-trouble", "warn", steps=5)
+    assert done.code == 0
+    assert "dropped the adapter" in done.err
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_rounding_in_16_bits_is_measured_and_stops_nothing(dtype, rlvr, recipe, monkeypatch):
+    """The sampler rounds and the trainer does not, which sets them further apart than two engines in 16 bits."""
+
+    def rounding_engine(policy, tokenizer):
+        network = on_transformers.with_adapter(load_network(replace(plans[0].model, dtype=dtype)), plans[0])
+        engine = LiveEngine(network, tokenizer)
+        generate = engine.generate
+        engine.generate = lambda *given: network.load_state_dict(policy.state_dict()) and generate(*given)
+        return engine
+
+    plans, load_policy = [], on_transformers.load_policy
+    monkeypatch.setattr(on_transformers, "load_policy", lambda plan: plans.append(plan) or load_policy(plan))
+    monkeypatch.setattr(on_transformers, "LiveEngine", rounding_engine)
+    slowly = [word if word != "5e-3" else "1e-5" for word in recipe]  # updates at and below the rounding
+    assert rlvr("train", *slowly, "--steps", 12, "--validate-every", 0, "--prompts-per-step", 4).code == 0
+    assert all(1e-5 < row["sampler_gap"] < 0.02 for row in RUN.history())
+
+
+def test_in_float32_the_sampler_is_the_trainer(trained):
+    assert all(row["sampler_gap"] < 1e-4 for row in Run(trained).history()[1:])
