@@ -2,14 +2,13 @@
 
 from typing import Any
 
-DATA: str | None = None  # gsm8k, demo, a hub id, a file, or a folder of splits
+from rlvr.scripting import script_model
+
+DATA: Any = None  # gsm8k, demo, a hub id, a file, a folder of splits, or rows that you build here: a list of dicts
 QUESTION_COLUMN: str | None = None  # only where the names are unusual
 ANSWER_COLUMN: str | None = None
 
 
 def build_dataset(split: str = "train") -> Any:
-    """For scripts: the default run's problems, as a `datasets.Dataset` with `prompt` and `answer`."""
-    from eval import experiment
-    from rlvr.scripting import script_model
-
-    return script_model(experiment()).dataset(split)
+    """For scripts: the default run's problems, as a `datasets.Dataset` with `prompt`, `question` and `answer`."""
+    return script_model().dataset(split)

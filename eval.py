@@ -1,16 +1,16 @@
 """Measure pass@1 on held-out problems, adapter off and on. `python eval.py --help` lists the flags."""
 
-import data
-import model
-import rewards
+from typing import Any
+
+import rlvr
 from rlvr import scripting
-from rlvr.cli import script
-from rlvr.experiment import settings_of
+from rlvr.cli import with_flags
+from train import experiment
 
 
-def experiment() -> dict:
-    """The settings that the three files choose."""
-    return settings_of(model, data, rewards)
+def evaluate(**flags: Any) -> Any:
+    """Decode the test split greedily with the run's model, data and prompt, and score both arms with rewards.py."""
+    return rlvr.evaluate(defaults=experiment(), **flags)
 
 
 def pass_at_1(use_lora: bool, n: int = 200) -> float:
@@ -19,4 +19,4 @@ def pass_at_1(use_lora: bool, n: int = 200) -> float:
 
 
 if __name__ == "__main__":
-    script("eval", model, data, rewards)
+    with_flags("eval", evaluate)

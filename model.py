@@ -2,17 +2,15 @@
 
 from typing import Any
 
+from rlvr.scripting import script_model
+
 MODEL: str | None = None  # a hub id or a folder
-INSTRUCTION: str | None = None  # replaces the built-in request for <reasoning> and <answer> tags
+INSTRUCTION: str | None = None  # replaces the request for <reasoning> and <answer> tags; try one that names \boxed{}
 SHOTS: int | None = None  # worked examples in the prompt
 
 
 def __getattr__(name: str) -> Any:
-    """`from model import model, tokenizer` gives the default run's, loaded on first use."""
+    """`from model import model, tokenizer` gives the default run's. On use, so that Unsloth can be imported first."""
     if name not in ("model", "tokenizer"):
         raise AttributeError(name)
-    from eval import experiment
-    from rlvr.scripting import script_model
-
-    loaded = script_model(experiment())
-    return loaded if name == "model" else loaded.tokenizer
+    return script_model() if name == "model" else script_model().tokenizer

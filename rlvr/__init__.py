@@ -1,22 +1,56 @@
 """Reinforcement learning with verifiable rewards, and a lift you can believe.
 
-The names below, with `extract_answer` and `is_correct` in `rlvr.rewards`, are the whole Python API.
+Each function takes its command's flags as keywords, and returns the object that `--json` prints.
+A keyword that is None counts as not given, and a mistake raises `UserError`.
 """
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from rlvr.api import choice, contamination, evaluate, judge, passk, perplexity
 from rlvr.errors import UserError
 
-__all__ = ["UserError", "choice", "contamination", "evaluate", "judge", "passk", "perplexity"]
+__all__ = [
+    "UserError",
+    "audit",
+    "choice",
+    "contamination",
+    "evaluate",
+    "export",
+    "judge",
+    "passk",
+    "perplexity",
+    "report",
+    "run",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from rlvr.api.audit import audit
+    from rlvr.api.choice import choice
+    from rlvr.api.contamination import contamination
+    from rlvr.api.evaluate import evaluate
+    from rlvr.api.export import export
+    from rlvr.api.judge import judge
+    from rlvr.api.passk import passk
+    from rlvr.api.perplexity import perplexity
+    from rlvr.api.report import report
+    from rlvr.api.run import run
+    from rlvr.api.train import train
+else:
+
+    def __getattr__(name: str) -> Any:
+        """On use, so that importing the verifiers or an engine imports nothing else."""
+        if name not in __all__:
+            raise AttributeError(f"module 'rlvr' has no attribute {name!r}")
+        return getattr(import_module(f"rlvr.api.{name}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 # Nothing leaves the machine unless the user says so. The libraries read these when they are imported.
-for _name in (
-    "HF_HUB_DISABLE_TELEMETRY",
-    "VLLM_NO_USAGE_STATS",
-    "UNSLOTH_DISABLE_STATISTICS",
-    "DO_NOT_TRACK",
-):
+for _name in ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS", "UNSLOTH_DISABLE_STATISTICS", "DO_NOT_TRACK"):
     os.environ.setdefault(_name, "1")
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 # Otherwise torch sends a few plain products on a GPU to Triton, which needs a C compiler and a recent card.

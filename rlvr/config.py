@@ -1,23 +1,66 @@
 """Every setting, typed once. Flags, help, TOML keys and validation all derive from these classes.
 
-Later layers win: defaults, the preset, the experiment files, `--config`, flags.
+`api/resolve.py` lays the user's choices over a preset or a run.
 """
 
 import difflib
-import tomllib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from cyclopts import Parameter
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from cyclopts import Parameter, Token
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, ValidationError
 
 from rlvr import hardware
 from rlvr.errors import UserError
 from rlvr.files import Json
 
+
+class Role(Enum):
+    """What a field has a say in. One with no role decides what is learned or measured."""
+
+    MACHINE = auto()
+    """How the work is laid out here. It may change on resuming, and is no part of a result's name."""
+    UPKEEP = auto()
+    """How long training goes on, and what it does between steps. It may change on resuming."""
+    CONTENT = auto()
+    """Something that may move on disk, so a run compares what it holds."""
+    PROMPT = auto()
+    CONSENT = auto()
+    """Leave to run code. The user gives it each time: no run or config file can."""
+    CALL = auto()
+    """Where this one command reads and writes."""
+    ONCE = auto()
+    """Belongs to this one call, and not to the command that repeats it."""
+
+
+def _text(_: Any, tokens: Sequence[Token]) -> str:
+    return tokens[-1].value
+
+
+def _texts(_: Any, tokens: Sequence[Token]) -> tuple[str, ...]:
+    return tuple(token.value for token in tokens)
+
+
+def several(value: Any) -> tuple[Any, ...]:
+    """One value may stand for a list of them."""
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+# The command line gives names. A program may give the objects themselves.
+_NAMED = Parameter(converter=_text, n_tokens=1, accepts_keys=False, allow_repeating=False, metavar="TEXT")
+_ALL_NAMED = Parameter(converter=_texts, n_tokens=1, accepts_keys=False, metavar="TEXT")
+Source = Annotated[str | Path | Iterable[Any], SkipValidation, _NAMED]
+Function = Annotated[str | Callable[..., Any], SkipValidation, _NAMED]
+Functions = Annotated[Sequence[str | Callable[..., Any]], SkipValidation, BeforeValidator(several), _ALL_NAMED]
+Name = Annotated[str | Path, AfterValidator(str), _NAMED]
+Names = Annotated[Sequence[str | Path] | Path, SkipValidation, BeforeValidator(several), _ALL_NAMED]
+Location = Annotated[str | Path, AfterValidator(Path), Parameter(metavar="PATH")]
+
 Preset = Literal["auto", "gsm8k", "gsm8k-small", "demo"]
 Switch = Annotated[bool, Parameter(negative=())]
-"""A flag that no file can turn on, and so needs no `--no-` twin."""
+"""A flag that is off until it is asked for, and so needs no `--no-` twin."""
 S = TypeVar("S", bound="Strict")
 
 
@@ -27,28 +70,33 @@ class Strict(BaseModel):
     @property
     def given(self) -> Json:
         """The values that were set on purpose."""
-        return self.model_dump(exclude_unset=True, exclude_none=True)
+        return {name: value for name, value in self if name in self.model_fields_set and value is not None}
+
+    @classmethod
+    def named(cls, *roles: Role) -> set[str]:
+        """The fields that have one of these roles."""
+        return {name for name, field in cls.model_fields.items() if any(role in field.metadata for role in roles)}
 
 
 class ModelSettings(Strict):
-    model: str = ""
+    model: Annotated[Name, Role.CONTENT] = ""
     """A hub id or a model folder."""
-    revision: str | None = None
+    revision: Annotated[str | None, Role.CONTENT] = None
     """The hub branch or commit of the model."""
-    backend: hardware.Backend = "auto"
+    backend: Annotated[hardware.Backend, Role.MACHINE] = "auto"
     """What does the work; auto follows the hardware."""
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    dtype: Annotated[Literal["auto", "float32", "bfloat16", "float16"], Role.CONTENT] = "auto"
     """Precision of the base weights; auto follows the hardware."""
     load_in_4bit: bool = False
     """Quantise the base weights with bitsandbytes (CUDA only)."""
-    gpu_memory: float | None = Field(default=None, gt=0, lt=1)
+    gpu_memory: Annotated[float | None, Role.MACHINE] = Field(default=None, gt=0, lt=1)
     """The share of GPU memory that vLLM may take."""
-    tensor_parallel: int = Field(default=1, ge=1)
+    tensor_parallel: Annotated[int, Role.MACHINE] = Field(default=1, ge=1)
     """How many GPUs vLLM spreads the model over in evaluation."""
 
 
 class DataSettings(Strict):
-    data: str = ""
+    data: Annotated[Source, Role.CONTENT] = ""
     """gsm8k, demo, another built-in name, a hub id, a file, or a folder of splits."""
     question_column: str | None = None
     """The column that holds the question, if its name is unusual."""
@@ -61,15 +109,17 @@ class DataSettings(Strict):
 class TaskSettings(ModelSettings, DataSettings):
     """All that decides a completion and its verdict."""
 
-    verifier: str = "auto"
+    verifier: Annotated[Function, Role.CONTENT] = "auto"
     """number, text, math, code or file.py:function; auto is code for code tasks, else number."""
-    prompt_style: Literal["auto", "chat", "plain"] = "auto"
+    prompt_style: Annotated[Literal["auto", "chat", "plain"], Role.PROMPT] = "auto"
     """auto is chat for an instruct model and plain for a pretrained one."""
-    instruction: str | None = None
-    """Replaces the built-in instruction that asks for the answer format."""
-    shots: int = Field(default=0, ge=0)
+    format: Annotated[Literal["auto", "tags", "boxed", "code", "none"], Role.PROMPT] = "auto"
+    """The layout that the prompt asks for and shows; auto follows the task and the instruction."""
+    instruction: Annotated[str | None, Role.PROMPT] = None
+    """Replaces the format's own instruction."""
+    shots: Annotated[int, Role.PROMPT] = Field(default=0, ge=0)
     """Worked examples in the prompt, taken from the train split."""
-    thinking: bool = False
+    thinking: Annotated[bool, Role.PROMPT] = False
     """Switch on the thinking mode of templates that have one."""
     max_tokens: int = Field(default=1024, ge=1)
     """The most tokens in a completion."""
@@ -80,13 +130,13 @@ class TaskSettings(ModelSettings, DataSettings):
 class Settings(TaskSettings):
     """All that decides a training run."""
 
-    steps: int = Field(default=250, ge=1)
+    steps: Annotated[int, Role.UPKEEP] = Field(default=250, ge=1)
     """Optimiser steps."""
     prompts_per_step: int = Field(default=16, ge=1)
     """Problems in a step, over all GPUs together."""
     generations: int = Field(default=8, ge=2)
     """Completions sampled for each problem."""
-    micro_batch: int | None = Field(default=None, ge=1)
+    micro_batch: Annotated[int | None, Role.MACHINE] = Field(default=None, ge=1)
     """The most completions in one backward pass; changes memory use, not the result."""
     train_max_tokens: int | None = Field(default=None, ge=1)
     """A token budget for training alone, in place of --max-tokens."""
@@ -106,25 +156,25 @@ class Settings(TaskSettings):
     """Weight of the KL penalty against the base model."""
     format_weight: float = Field(default=0.2, ge=0)
     """Weight of the format reward; correctness has weight 1."""
-    reward: tuple[str, ...] = ()
+    reward: Annotated[Functions, Role.CONTENT] = ()
     """An extra reward, as file.py:function. May be repeated."""
     control: Literal["random", "format"] | None = None
     """Train a control: on coin flips, or on the format reward alone."""
     dynamic_sampling: bool = False
     """Favour problems that are solved only sometimes, and rest the others."""
-    limit: int | None = Field(default=None, ge=1)
-    """Use only the first N problems."""
+    train_limit: int | None = Field(default=None, ge=1)
+    """Train on only the first N problems."""
     validation_size: int = Field(default=200, ge=0)
     """The most problems cut from the train split for validation."""
     validate_every: int = Field(default=25, ge=0)
     """Steps between validations; 0 turns them off."""
     keep: Literal["last", "best"] = "last"
     """Which weights become the adapter: the last, or the best on validation."""
-    save_every: int = Field(default=25, ge=1)
+    save_every: Annotated[int, Role.UPKEEP] = Field(default=25, ge=1)
     """Steps between checkpoints."""
-    report_to: Literal["none", "tensorboard", "wandb"] = "none"
+    report_to: Annotated[Literal["none", "tensorboard", "wandb"], Role.UPKEEP] = "none"
     """Where metrics go besides metrics.jsonl."""
-    on_trouble: Literal["stop", "warn"] = "stop"
+    on_trouble: Annotated[Literal["stop", "warn"], Role.UPKEEP] = "stop"
     """What to do when the run looks wasted."""
 
 
@@ -158,61 +208,47 @@ def preset_name(asked: str | None) -> str:
     return "gsm8k-small" if hardware.gpus() else "demo"
 
 
-def preset_layer(name: str, data: str | None) -> Json:
+def preset_layer(name: str, data: object) -> Json:
     """The demo's 48 tokens suit only its own problems."""
-    roomier = name == "demo" and not (data or "demo").startswith("demo")
-    return PRESETS[name] | ({"max_tokens": 256} if roomier else {})
+    if name == "demo" and not str(data or "demo").startswith("demo"):
+        return PRESETS[name] | {"max_tokens": 256}
+    return PRESETS[name]
 
 
-def layered(*layers: Json) -> Json:
-    """A layer that names another model or other data drops what described the earlier one."""
-    merged: Json = {}
-    for layer in layers:
-        if "max_tokens" in layer:  # so that --max-tokens is the budget of whichever command it is given to
-            merged.pop("train_max_tokens", None)
-        if "model" in merged and layer.get("model", merged["model"]) != merged["model"]:
-            merged.pop("revision", None)
-        if "data" in merged and layer.get("data", merged["data"]) != merged["data"]:
-            merged = {key: value for key, value in merged.items() if key not in DataSettings.model_fields}
-        merged |= layer
-    return merged
+def only(names: type[Strict] | Collection[str], values: Mapping[str, Any]) -> Json:
+    wanted = names.model_fields if isinstance(names, type) else names
+    return {key: value for key, value in values.items() if key in wanted}
 
 
-def only(kind: type[Strict], values: Json) -> Json:
-    return {key: value for key, value in values.items() if key in kind.model_fields}
+def plain(value: Any) -> Any:
+    """As JSON holds it: paths, and objects given in place of names, become their text."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else str(value)
 
 
-def read_config(path: Path | None) -> Json:
-    """A TOML file of settings, checked. It may also name a `preset`."""
-    if path is None:
-        return {}
+def build(kind: type[S], values: Mapping[str, Any], where: str = "") -> S:
+    """A value of None counts as not given."""
+    check_known(values, kind.model_fields, where)
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read --config {path}: {error}. It should be a UTF-8 TOML file.") from None
-    values = {key.replace("-", "_"): value for key, value in values.items()}
-    return build(_ConfigFile, values, f" in {path}").given
-
-
-class _ConfigFile(Settings):
-    preset: Preset | None = None
-
-
-def build(kind: type[S], values: dict[str, Any], where: str = "") -> S:
-    try:
-        return kind(**values)
+        return kind(**{key: value for key, value in values.items() if value is not None})
     except ValidationError as error:
-        raise UserError(explain(error, list(kind.model_fields), where)) from None
+        raise UserError(explain(error, where)) from None
 
 
-def explain(error: ValidationError, known: list[str], where: str = "") -> str:
+def check_known(values: Mapping[str, Any], known: Collection[str], where: str) -> None:
+    for name, value in values.items():
+        if name not in known and value is not None:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean `{close[0]}`?" if close else "The command's --help lists the settings."
+            raise UserError(f"Unknown setting `{name}`{where}. {hint}")
+
+
+def explain(error: ValidationError, where: str = "") -> str:
     fault = error.errors()[0]
-    name = str(fault["loc"][0])
-    if fault["type"] != "extra_forbidden":
-        return f"{flag(name)} cannot be {fault['input']}{where}. {fault['msg']}."
-    close = difflib.get_close_matches(name, known, n=1)
-    hint = f"Did you mean `{close[0]}`?" if close else "The command's --help lists the settings."
-    return f"Unknown setting `{name}`{where}. {hint}"
+    return f"{flag(str(fault['loc'][0]))} cannot be {fault['input']}{where}. {fault['msg']}."
 
 
 def flag(name: str) -> str:

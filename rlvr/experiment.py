@@ -1,37 +1,68 @@
-"""The checkout's model.py, data.py and rewards.py, read as one more layer of settings.
+"""What the checkout's model.py, data.py and rewards.py choose. Unedited, they choose nothing."""
 
-Unedited, they add nothing, so `python train.py` equals `rlvr train`. A function of the user's becomes a
-`file.py:function` name, which the run records like any other verifier or reward.
-"""
-
-import inspect
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from rlvr import rewards as built_in
-from rlvr.config import Settings, build
 from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.rewards import Verifier, load_verifier
+from rlvr.rewards.user_function import function_in
+from rlvr.runs.folder import DEFAULT, Run
 
-CHOICES = ("MODEL", "INSTRUCTION", "SHOTS", "DATA", "QUESTION_COLUMN", "ANSWER_COLUMN", "VERIFIER", "FORMAT_WEIGHT")
+CHOICES = ("MODEL", "INSTRUCTION", "SHOTS", "DATA", "QUESTION_COLUMN", "ANSWER_COLUMN", "FORMAT_WEIGHT")
 """Any other constant in those files is the user's own."""
 
 
 def settings_of(model: ModuleType, data: ModuleType, rewards: ModuleType) -> Json:
-    def spec(function: Callable) -> str:
-        if not (inspect.isfunction(function) and function.__qualname__.isidentifier()):
-            raise UserError(f"EXTRA_REWARDS holds {function!r}. Wrap it in a `def` at the top level of rewards.py.")
-        return f"{inspect.getfile(function)}:{function.__name__}"
-
-    layer = {
+    settings = {
         name.lower(): value
         for module in (model, data, rewards)
         for name, value in vars(module).items()
         if name in CHOICES and value is not None
     }
-    for name in ("extract_answer", "is_correct"):  # the second wins, and may call the first
-        if getattr(rewards, name) is not getattr(built_in, name):
-            layer["verifier"] = f"{rewards.__file__}:{name}"
-    if extras := getattr(rewards, "EXTRA_REWARDS", ()):
-        layer["reward"] = tuple(map(spec, extras))
-    return build(Settings, layer, " in model.py, data.py or rewards.py").given
+    settings |= {"verifier": chosen_verifier(rewards), "reward": vars(rewards).get("EXTRA_REWARDS") or None}
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def chosen_verifier(rewards: ModuleType) -> Any:
+    """An `is_correct` of the user's own, else their `extract_answer`, else `VERIFIER`, which may be None."""
+    names = vars(rewards)
+    return function_in(names, "is_correct") if _is_own(names) else _beneath(names)
+
+
+def verifier_of(names: Mapping[str, Any]) -> Verifier:
+    """What `is_correct` in rewards.py stands for. Where the file leaves that open, it is the default run's verifier."""
+    chosen, run = _beneath(names), Run(DEFAULT)
+    if chosen is None and not _is_own(names) and run.exists:
+        chosen = run.read()["verifier"]["name"]
+        if chosen.startswith(f"{Path(names['__file__']).resolve()}:"):  # as this file was then
+            chosen = None
+        elif chosen not in ("number", "text", "math"):
+            raise UserError(f"The run's verifier, {chosen}, runs code. To agree, set it as VERIFIER in rewards.py.")
+    return _named(chosen or "number") if isinstance(chosen, str | None) else load_verifier(chosen)
+
+
+def _beneath(names: Mapping[str, Any]) -> Any:
+    if names.get("extract_answer", built_in.extract_answer) is not built_in.extract_answer:
+        return function_in(names, "extract_answer")
+    return None if names.get("VERIFIER") == "auto" else names.get("VERIFIER")
+
+
+def _is_own(names: Mapping[str, Any]) -> bool:
+    """By its code, so that no edit can go unnoticed."""
+    function = names.get("is_correct", built_in.is_correct)
+    code, shipped = getattr(function, "__code__", None), _as_shipped.__code__
+    unedited = code is not None and (code.co_code, code.co_names) == (shipped.co_code, shipped.co_names)
+    return not unedited and function is not built_in.is_correct
+
+
+def _as_shipped(completion: str, gold: str, cut_off: bool = False) -> bool:
+    """`is_correct`, as it stands in rewards.py."""
+    return verifier_of(globals()).check(completion, str(gold), cut_off).correct
+
+
+_named = cache(load_verifier)

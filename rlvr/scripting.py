@@ -3,28 +3,31 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from rlvr.commands import evaluate
-from rlvr.commands.subject import Subject
-from rlvr.commands.train import choose, resolve
-from rlvr.config import TaskSettings, build, only
-from rlvr.console import track
+from rlvr.api.inputs import open_base, open_prompter, open_splits, open_task, open_tuned, open_weights
+from rlvr.api.options import EvalOptions, TrainOptions
+from rlvr.api.resolve import Job, resolve
+from rlvr.config import build, plain
 from rlvr.errors import UserError
+from rlvr.evaluation.arms import Probed
+from rlvr.evaluation.lift import attempt
+from rlvr.experiment import settings_of
 from rlvr.files import Json, digest
-from rlvr.model import Adapter, Request, open_adapter, open_engine
+from rlvr.model import Adapter, open_adapter, open_engine
+from rlvr.model.adapter import adapter_digest
+from rlvr.model.engine import Tracked
 from rlvr.rewards import canonical
+from rlvr.rollout import Arm, rollout
 from rlvr.runs.folder import DEFAULT, Run
 from rlvr.task import splits_of
+from rlvr.types import Problem, Splits
 
-_UNSUPPORTED = {
-    "min_p": 0,
-    "repetition_penalty": 1,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "min_tokens": 0,
-}
+_UNSUPPORTED = {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "min_tokens": 0}
 _SUPPORTED = (
     "n",
     "temperature",
@@ -56,26 +59,25 @@ class ScriptModel:
     """The default run's model; before there is a run, the one that `python train.py` would train."""
 
     def __init__(self, experiment: Json) -> None:
-        if Run(DEFAULT).exists:
-            self._subject = Subject(evaluate.Options())
-        else:
-            settings = resolve(*choose(evaluate.Options(), experiment))
-            self._subject = Subject(build(evaluate.Options, only(TaskSettings, settings.given)))
-            self._subject.splits = splits_of(settings)
-        record = self._subject.record
-        self._prompter = self._subject.prompter_for(record["data"]["kind"] if record else self._subject.splits.kind)
-        self._adapters: dict[tuple, Adapter] = {}
+        self._job: Job[Any] = resolve((EvalOptions if Run(DEFAULT).exists else TrainOptions)(defaults=experiment))
+        model = open_base(self._job)
+        self._prompter = open_prompter(self._job, model, None if self._job.record else self._splits)
+        self._adapters: dict[tuple[Path, str | None], Adapter] = {}
         self.tokenizer = self._prompter.tokenizer
 
+    @cached_property
+    def _splits(self) -> Splits:
+        return open_splits(self._job) if self._job.record else splits_of(self._job.settings)
+
     def load_lora(self, path: str | Path) -> Adapter:
-        """Takes an adapter folder, or a run folder. It is read again only when its files change."""
-        folder = Run(Path(path)).lora if Run(Path(path)).exists else Path(path)
-        stamp = (folder.resolve(), *(file.stat().st_mtime_ns for file in sorted(folder.glob("adapter_*"))))
-        if stamp not in self._adapters:
-            adapter = open_adapter(folder, self._subject.model)
-            self._subject.arms_with(adapter).prove_active()
-            self._adapters[stamp] = adapter
-        return self._adapters[stamp]
+        """Takes an adapter folder, or a run folder. It is checked again only when its files change."""
+        folder, model = Run(Path(path)).lora if Run(Path(path)).exists else Path(path), self._prompter.model
+        key = folder.resolve(), adapter_digest(folder)
+        if key not in self._adapters:
+            adapter = open_adapter(folder, model)
+            Probed(open_engine(model, self._job.settings, adapter), model).prove_active(adapter)
+            self._adapters[key] = adapter
+        return self._adapters[key]
 
     def fast_generate(
         self,
@@ -85,11 +87,13 @@ class ScriptModel:
         use_tqdm: bool = True,
     ) -> list[Result]:
         """Unset fields are vLLM's defaults, except that `max_tokens` is the run's. No parameters at all is greedy."""
-        prompter, subject, fields = self._prompter, self._subject, _fields(sampling_params)
-        stops = [fields["stop"]] if isinstance(fields.get("stop"), str) else fields.get("stop", [])
-        decoding = prompter.decoding(
-            fields.get("max_tokens", subject.settings.max_tokens), fields.get("temperature", 1.0)
+        prompter, settings, fields = (
+            replace(self._prompter, verbatim=True),
+            self._job.settings,
+            _fields(sampling_params),
         )
+        stops = [fields["stop"]] if isinstance(fields.get("stop"), str) else fields.get("stop", [])
+        decoding = prompter.decoding(fields.get("max_tokens", settings.max_tokens), fields.get("temperature", 1.0))
         decoding = replace(
             decoding,
             stops=(*decoding.stops, *stops),
@@ -98,52 +102,50 @@ class ScriptModel:
             top_k=max(0, fields.get("top_k", 0)),
         )
         texts = [prompts] if isinstance(prompts, str) else list(prompts)
-        encoded, n = [prompter.encode(text) for text in texts], fields.get("n", 1)
-        for text, ids in zip(texts, encoded, strict=True):
-            if not ids:
-                raise UserError("A prompt is empty. Pass text from tokenizer.apply_chat_template.")
-            subject.model.check_fits(len(ids), decoding.max_tokens, f"The prompt {text[:50]!r}")
-        rng = random.Random(fields.get("seed"))
-        requests = [Request(ids, lora_request, rng.getrandbits(31)) for ids in encoded for _ in range(n)]
-        finished = open_engine(subject.model, subject.settings, lora_request).generate(requests, decoding)
-        outputs = []
-        for _, (ids, _) in sorted(track(finished, "Decoding", len(requests)) if use_tqdm else finished):
-            completion = prompter.read(ids, decoding.stops)
-            outputs.append(
-                Output(completion.text, list(ids), "stop" if ids[-1] in decoding.end_ids else completion.finish)
-            )
-        return [Result(text, list(encoded[at]), outputs[at * n : (at + 1) * n]) for at, text in enumerate(texts)]
+        if not all(texts):
+            raise UserError("A prompt is empty. Pass text from tokenizer.apply_chat_template.")
+        n, rng = fields.get("n", 1), random.Random(fields.get("seed"))
+        problems = [Problem(text) for text in texts for _ in range(n)]
+        engine, seeds = open_engine(prompter.model, settings, lora_request), [rng.getrandbits(31) for _ in problems]
+        done = rollout(Tracked(engine) if use_tqdm else engine, Arm(prompter, lora_request), problems, decoding, seeds)
+        outputs = [Output(each.text, list(each.completion_ids), each.finish) for each in done]
+        return [
+            Result(text, list(done[at * n].prompt_ids), outputs[at * n : (at + 1) * n]) for at, text in enumerate(texts)
+        ]
 
     def dataset(self, split: str) -> Any:
         from datasets import Dataset
 
         if split not in ("train", "validation", "test"):
             raise UserError(f"There is no split {split!r}. Ask for train, validation or test.")
-        problems = getattr(self._subject.splits, split)
-        numeric = self._subject.settings.verifier not in ("text", "math")
-        return Dataset.from_dict(
-            {
-                "prompt": [self._prompter.prompt.messages(problem.question) for problem in problems],
-                "answer": [(numeric and canonical(problem.answer)) or problem.answer for problem in problems],
-                "question": [problem.question for problem in problems],
-            }
-        )
+        problems = getattr(self._splits, split)
+        answers = [problem.answer for problem in problems]
+        if self._job.settings.verifier not in ("text", "math"):
+            answers = [canonical(answer) or answer for answer in answers]
+        questions = [problem.question for problem in problems]
+        prompts = list(map(self._prompter.messages, problems))
+        return Dataset.from_dict({"prompt": prompts, "answer": answers, "question": questions})
 
 
 _loaded: dict[str, ScriptModel] = {}
 
 
-def script_model(experiment: Json) -> ScriptModel:
-    if (key := digest(experiment)) not in _loaded:
+def script_model(experiment: Json | None = None) -> ScriptModel:
+    """By default, for the model.py, data.py and rewards.py that the script imports."""
+    if experiment is None:
+        experiment = settings_of(*map(import_module, ("model", "data", "rewards")))
+    if (key := digest(plain(experiment))) not in _loaded:
         _loaded[key] = ScriptModel(experiment)
     return _loaded[key]
 
 
 def pass_at_1(use_lora: bool, n: int | None, experiment: Json) -> float:
-    subject = Subject(build(evaluate.Options, {"limit": n}), experiment)
-    arms = subject.arms if use_lora else subject.arms_with(None)
-    attempts = arms.attempt(subject.task, subject.problems, subject.prompter.decoding(subject.settings.max_tokens))
-    return sum(attempt.verdict.correct for attempt in attempts["tuned" if use_lora else "base"]) / len(subject.problems)
+    job = resolve(build(EvalOptions, {"limit": n, "defaults": experiment}))
+    task = open_task(job)
+    model, decoding = task.prompter.model, task.prompter.decoding(job.settings.max_tokens)
+    adapter = open_tuned(job, model) if use_lora else None
+    attempts = attempt(open_weights(job, model, adapter), adapter, task, task.splits.test[:n], decoding)
+    return fmean(each["correct"] for each in attempts)
 
 
 def _fields(params: Any) -> Json:

@@ -48,7 +48,6 @@ class Rollout:
     text: str
     """The completion, as rewards see it."""
     finish: Finish = "stop"
-    prompt: str = ""
     prompt_ids: Tokens = ()
     completion_ids: Tokens = ()
     logprobs: tuple[float, ...] = ()

@@ -7,10 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from rlvr.data.choices import Question, letters
-from rlvr.evaluation.lift import ARMS, paired
+from rlvr.evaluation.lift import paired
 from rlvr.files import Json
 from rlvr.model import Query
 from rlvr.model.engine import shared_length
+from rlvr.runs.figures import Choice, ChoiceArm, lift_record
 
 DOMINANT = 0.3
 """A letter dominates when it is predicted this much more often than it is right."""
@@ -45,9 +46,10 @@ def answer_record(question: Question, logprobs: Sequence[float]) -> Json:
     }
 
 
-def summarise(rows: Sequence[Json]) -> Json:
-    result: Json = {"n": len(rows)} | {arm: _arm(rows, arm) for arm in ARMS if arm in rows[0]}
-    return result | (paired(rows).record if "tuned" in result else {})
+def summarise(rows: Sequence[Json]) -> Choice:
+    if "tuned" not in rows[0]:
+        return {"n": len(rows), "base": _arm(rows, "base")}
+    return {"base": _arm(rows, "base"), "tuned": _arm(rows, "tuned"), **lift_record(paired(rows))}
 
 
 def _posed(question: Question) -> str:
@@ -57,7 +59,7 @@ def _posed(question: Question) -> str:
     return "\n".join([question.text.strip(), *options, "Answer:"])
 
 
-def _arm(rows: Sequence[Json], arm: str) -> Json:
+def _arm(rows: Sequence[Json], arm: str) -> ChoiceArm:
     subjects = defaultdict(list)
     for row in rows:
         subjects[row["subject"]].append(row[arm]["correct"])

@@ -1,78 +1,112 @@
-"""Every figure of an evaluation, computed from its saved rows and from nothing else."""
+"""Greedy pass@1 of both arms, as rows; and every figure of an evaluation, computed from those rows alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
-from rlvr.evaluation.stats import Lift
-from rlvr.files import Json
-from rlvr.task import Attempt
-from rlvr.types import Problem
-
-ARMS = ("base", "tuned")
-
-
-def sample_row(problem: Problem, prompt: str, attempts: dict[str, Attempt]) -> Json:
-    row = {"id": problem.id, "question": problem.question, "prompt": prompt, "gold": problem.answer}
-    return row | {arm: attempt_record(attempt) for arm, attempt in attempts.items()}
+from rlvr.evaluation.arms import Weights
+from rlvr.evaluation.stats import compare, detectable, from_counts
+from rlvr.model import Adapter, Decoding
+from rlvr.rollout import Arm, rollout
+from rlvr.runs.figures import ARMS, ArmName, Attempt, EvalArm, EvalRow, Evaluation, lift_record
+from rlvr.runs.results import was_cut_off
+from rlvr.task import Task
+from rlvr.types import Estimate, Problem
 
 
-def attempt_record(attempt: Attempt) -> Json:
-    completion, verdict = attempt.completion, attempt.verdict
-    return {
-        "completion": completion.text,
-        "answer": verdict.answer,
-        "correct": verdict.correct,
-        "finish": completion.finish,
-        "tokens": completion.tokens,
-        "tagged": verdict.tagged,
-        "span": verdict.span,
-        "error": verdict.error,
-    }
+def attempt(
+    weights: Weights,
+    adapter: Adapter | None,
+    task: Task,
+    problems: Sequence[Problem],
+    decoding: Decoding,
+    seeds: Sequence[int] | None = None,
+) -> list[Attempt]:
+    """One arm's rollouts, scored by the task's verifier."""
+    rollouts = rollout(weights.cached, Arm(task.prompter, adapter), problems, decoding, seeds)
+    return [
+        {
+            "completion": each.text,
+            "answer": score.answer,
+            "correct": score.correct,
+            "finish": each.finish,
+            "tokens": len(each.completion_ids),
+            "tagged": score.tagged,
+            "span": score.span,
+            "error": score.error,
+        }
+        for each, score in zip(rollouts, task.verifier(rollouts), strict=True)
+    ]
 
 
-def summarise(rows: Sequence[Json]) -> Json:
-    result: Json = {"n": len(rows)} | {arm: _arm([row[arm] for row in rows]) for arm in ARMS if arm in rows[0]}
-    if "tuned" not in result:
-        return result
-    lift = paired(rows)
-    clean = [row for row in rows if not row.get("flagged")]
+def evaluate_rows(weights: Weights, task: Task, problems: Sequence[Problem], max_tokens: int) -> list[EvalRow]:
+    decoding = task.prompter.decoding(max_tokens)
+    attempts = weights.by_arm(lambda adapter: attempt(weights, adapter, task, problems, decoding))
+    rows = []
+    for index, problem in enumerate(problems):
+        row = EvalRow(
+            id=problem.id,
+            question=problem.question,
+            prompt=task.prompter.text(problem),
+            gold=problem.answer,
+            flagged=None,
+            base=attempts["base"][index],
+        )
+        if "tuned" in attempts:
+            row["tuned"] = attempts["tuned"][index]
+        rows.append(row)
+    return rows
+
+
+def summarise(rows: Sequence[EvalRow]) -> Evaluation:
+    base = _arm([row["base"] for row in rows])
+    if "tuned" not in rows[0]:
+        return {"n": len(rows), "base": base}
+    lift, clean = paired(rows), [row for row in rows if not row["flagged"]]
     parts = {part: [row for row in rows if _part(row) == part] for part in ("cut_off", "no_answer", "value")}
-    return result | {
-        **lift.record,
-        "detectable": lift.detectable,
+    return {
+        "base": base,
+        "tuned": _arm([row["tuned"] for row in rows]),
+        **lift_record(lift),
+        "detectable": detectable(lift),
         "identical": fmean(row["base"]["completion"] == row["tuned"]["completion"] for row in rows),
         "split": {part: sum(map(_gain, members)) / len(rows) for part, members in parts.items()},
-        "flagged": None if rows[0].get("flagged") is None else len(rows) - len(clean),
-        "unflagged": {"n": len(clean), **paired(clean).record} if clean else None,
+        "flagged": None if rows[0]["flagged"] is None else len(rows) - len(clean),
+        "unflagged": lift_record(paired(clean)) if clean else None,
     }
 
 
-def paired(rows: Sequence[Json]) -> Lift:
-    return Lift.between(*([row[arm]["correct"] for row in rows] for arm in ARMS))
+def solved(rows: Sequence[Mapping[str, Any]], arm: ArmName) -> dict[int, bool]:
+    """By position, since a test set may hold a problem twice."""
+    return {index: row[arm]["correct"] for index, row in enumerate(rows)}
 
 
-def both_answered(rows: Sequence[Json]) -> Lift:
+def paired(rows: Sequence[Mapping[str, Any]]) -> Estimate:
+    return compare(solved(rows, "base"), solved(rows, "tuned"))
+
+
+def both_answered(rows: Sequence[EvalRow]) -> Estimate:
     """The part of the lift that neither the token budget nor the answer format explains, over all the rows."""
     gains = [_gain(row) for row in rows if _part(row) == "value"]
-    return Lift(len(rows), gains.count(1), gains.count(-1))
+    return from_counts(len(rows), gains.count(1), gains.count(-1))
 
 
-def _arm(attempts: Sequence[Json]) -> Json:
+def _arm(attempts: Sequence[Attempt]) -> EvalArm:
     return {
-        "pass_at_1": fmean(attempt["correct"] for attempt in attempts),
-        "tags_only": fmean(attempt["correct"] and attempt["tagged"] for attempt in attempts),
-        "cut_off": fmean(attempt["finish"] == "length" for attempt in attempts),
-        "no_answer": fmean(attempt["answer"] is None for attempt in attempts),
-        "mean_tokens": fmean(attempt["tokens"] for attempt in attempts),
-        "verifier_errors": sum(attempt["error"] is not None for attempt in attempts),
+        "pass_at_1": fmean(each["correct"] for each in attempts),
+        "tags_only": fmean(each["correct"] and each["tagged"] for each in attempts),
+        "cut_off": fmean(each["finish"] == "length" for each in attempts),
+        "no_answer": fmean(each["answer"] is None for each in attempts),
+        "mean_tokens": fmean(each["tokens"] for each in attempts),
+        "verifier_errors": sum(each["error"] is not None for each in attempts),
     }
 
 
-def _part(row: Json) -> str:
-    if any(row[arm]["finish"] == "length" for arm in ARMS):
+def _part(row: EvalRow) -> str:
+    if was_cut_off(row):
         return "cut_off"
     return "no_answer" if any(row[arm]["answer"] is None for arm in ARMS) else "value"
 
 
-def _gain(row: Json) -> int:
+def _gain(row: EvalRow) -> int:
     return row["tuned"]["correct"] - row["base"]["correct"]

@@ -1,13 +1,32 @@
 """pass@k and majority vote, from n samples of each problem."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from rlvr.evaluation.lift import ARMS
-from rlvr.evaluation.stats import paired_rates
-from rlvr.files import Json
+from rlvr.evaluation.arms import Weights
+from rlvr.evaluation.lift import attempt
+from rlvr.evaluation.stats import compare
+from rlvr.model import Decoding
+from rlvr.runs.figures import ArmName, Attempt, PassAtK, lift_record
+from rlvr.task import Task
+from rlvr.types import Problem
+
+Groups = dict[ArmName, list[list[Attempt]]]
+"""By arm, the attempts at each problem."""
+
+
+def sample(weights: Weights, task: Task, problems: Sequence[Problem], decoding: Decoding, n: int, seed: int) -> Groups:
+    """Both arms get the same seeds, and a problem's do not depend on the others, so more samples reuse the saved."""
+    draws = [(problem, draw) for problem in problems for draw in range(n)]
+    seeds = [random.Random(f"{seed}/{problem.id}/{draw}").getrandbits(31) for problem, draw in draws]
+    repeated = [problem for problem, _ in draws]
+    found = weights.by_arm(
+        lambda adapter: attempt(weights, adapter, task, repeated, decoding, seeds if decoding.temperature else None)
+    )
+    return {arm: [each[at : at + n] for at in range(0, len(draws), n)] for arm, each in found.items()}
 
 
 def pass_at_k(n: int, c: int, k: int) -> float:
@@ -23,29 +42,33 @@ def textbook_pass_at_k(n: int, c: int, k: int) -> float:
     return 1 - (1 - c / n) ** k
 
 
-def majority(attempts: Sequence[Json]) -> float:
+def majority(attempts: Sequence[Attempt]) -> float:
     """Whether the commonest answer is right. A tie earns the chance of picking a right one among the tied."""
-    votes = Counter(attempt["answer"] for attempt in attempts if attempt["answer"] is not None)
+    votes = Counter(each["answer"] for each in attempts)
+    del votes[None]
     most = max(votes.values(), default=0)
-    return fmean([attempt["correct"] for attempt in attempts if votes[attempt["answer"]] == most])
+    return fmean([each["correct"] for each in attempts if votes[each["answer"]] == most])
 
 
-def summarise(rows: Sequence[Json], ks: Sequence[int], votes: bool) -> Json:
-    n = len(rows[0]["base"])
-    counts = {arm: [sum(attempt["correct"] for attempt in row[arm]) for row in rows] for arm in ARMS if arm in rows[0]}
-    chances = {arm: {str(k): [pass_at_k(n, c, k) for c in counts[arm]] for k in ks} for arm in counts}
-    voted = {arm: [majority(row[arm]) for row in rows] for arm in counts}
-    result: Json = {"n": len(rows), "draws": n}
-    for arm in counts:
+def summarise(groups: Groups, ks: Sequence[int], votes: bool) -> PassAtK:
+    n = len(groups["base"][0])
+    result: PassAtK = {"n": len(groups["base"]), "draws": n}
+    chances, voted = {}, {}
+    for arm, problems in groups.items():
+        counts = [sum(each["correct"] for each in group) for group in problems]
+        chances[arm] = {str(k): {index: pass_at_k(n, c, k) for index, c in enumerate(counts)} for k in ks}
+        voted[arm] = dict(enumerate(map(majority, problems)))
         result[arm] = {
-            "pass_at_k": {k: fmean(each) for k, each in chances[arm].items()},
-            "textbook_pass_at_k": {str(k): fmean(textbook_pass_at_k(n, c, k) for c in counts[arm]) for k in ks},
-            "majority": fmean(voted[arm]) if votes else None,
-            "cut_off": fmean(attempt["finish"] == "length" for row in rows for attempt in row[arm]),
-            "verifier_errors": sum(attempt["error"] is not None for row in rows for attempt in row[arm]),
-            "correct_counts": counts[arm],
+            "pass_at_k": {k: fmean(each.values()) for k, each in chances[arm].items()},
+            "textbook_pass_at_k": {str(k): fmean(textbook_pass_at_k(n, c, k) for c in counts) for k in ks},
+            "majority": fmean(voted[arm].values()) if votes else None,
+            "cut_off": fmean(each["finish"] == "length" for group in problems for each in group),
+            "verifier_errors": sum(each["error"] is not None for group in problems for each in group),
+            "correct_counts": counts,
         }
-    if "tuned" in counts:
-        result["lift_at_k"] = {k: paired_rates(chances["base"][k], chances["tuned"][k]) for k in chances["base"]}
-        result["majority_lift"] = paired_rates(voted["base"], voted["tuned"]) if votes else None
+    if "tuned" in groups:
+        result["lift_at_k"] = {
+            k: lift_record(compare(base, chances["tuned"][k])) for k, base in chances["base"].items()
+        }
+        result["majority_lift"] = lift_record(compare(voted["base"], voted["tuned"])) if votes else None
     return result

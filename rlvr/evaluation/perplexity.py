@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from rlvr.evaluation.stats import mean_interval
 from rlvr.files import Json
 from rlvr.model import Adapter, Engine, Query
+from rlvr.runs.figures import Perplexity, arms_in
 
 T = TypeVar("T")
 
@@ -53,14 +54,13 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def summarise(rows: Sequence[Json], size_in_bytes: int) -> Json:
+def summarise(rows: Sequence[Json], size_in_bytes: int) -> Perplexity:
     """Sum the losses, then divide once: a mean of window means would overweight short windows."""
     tokens = sum(row["tokens"] for row in rows)
-    losses = {arm: math.fsum(row[arm]["nll"] for row in rows) for arm in ("base", "tuned") if arm in rows[0]}
-    result: Json = {"tokens": tokens, "bytes": size_in_bytes} | {
-        arm: {"perplexity": math.exp(loss / tokens), "bits_per_byte": loss / math.log(2) / size_in_bytes}
-        for arm, loss in losses.items()
-    }
+    losses = {arm: math.fsum(row[arm]["nll"] for row in rows) for arm in arms_in(rows[0])}
+    result: Perplexity = {"tokens": tokens, "bytes": size_in_bytes}
+    for arm, loss in losses.items():
+        result[arm] = {"perplexity": math.exp(loss / tokens), "bits_per_byte": loss / math.log(2) / size_in_bytes}
     if "tuned" not in losses:
         return result
     change = (losses["tuned"] - losses["base"]) / tokens
@@ -69,7 +69,5 @@ def summarise(rows: Sequence[Json], size_in_bytes: int) -> Json:
         (row["tuned"]["nll"] - row["base"]["nll"] - change * row["tokens"]) * len(rows) / tokens for row in rows
     ]
     bounds = mean_interval(residuals)
-    return result | {
-        "ratio": math.exp(change),
-        "ratio_ci": bounds and [math.exp(change + bound) for bound in bounds],
-    }
+    interval = [math.exp(change + bound) for bound in bounds] if bounds else None
+    return {**result, "ratio": math.exp(change), "ratio_ci": interval}

@@ -1,77 +1,62 @@
 """Intervals and tests for two arms measured on the same items."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from statistics import NormalDist, fmean, stdev
+from typing import TypeVar
 
-from rlvr.files import Json
+from rlvr.types import Estimate
 
 Z = NormalDist().inv_cdf(0.975)
-Interval = tuple[float, float]
+Item = TypeVar("Item", bound=Hashable)
 
 
-@dataclass(frozen=True)
-class Lift:
-    """Right-or-wrong outcomes, paired. Only the items on which the arms disagree carry information."""
-
-    n: int
-    fixed: int
-    broken: int
-
-    @classmethod
-    def between(cls, base: Sequence[bool], tuned: Sequence[bool]) -> "Lift":
-        pairs = list(zip(base, tuned, strict=True))
-        return cls(len(pairs), pairs.count((False, True)), pairs.count((True, False)))
-
-    @property
-    def value(self) -> float:
-        return (self.fixed - self.broken) / self.n
-
-    @property
-    def p_value(self) -> float:
-        """McNemar's exact test, two-sided."""
-        from scipy.special import bdtr
-
-        return min(1.0, 2 * float(bdtr(min(self.fixed, self.broken), self.fixed + self.broken, 0.5)))
-
-    @property
-    def interval(self) -> Interval:
-        """The 95% score interval of Tango (Statistics in Medicine 17, 1998).
-
-        Unlike a Wald or bootstrap interval, it does not shrink to a point when the arms never disagree.
-        """
-        return -Lift(self.n, self.broken, self.fixed)._upper(), self._upper()
-
-    @property
-    def detectable(self) -> float:
-        """The smallest lift that this many items, disagreeing this often, would reveal four times in five.
-
-        The normal approximation, with a floor: the exact test needs six disagreements on one side,
-        and six or more turn up four times in five when eight are expected.
-        """
-        spread = math.sqrt(self.fixed + self.broken)
-        return min(1.0, max(8, (Z + NormalDist().inv_cdf(0.8)) * spread) / self.n)
-
-    @property
-    def record(self) -> Json:
-        counts = {"fixed": self.fixed, "broken": self.broken}
-        return {"lift": self.value, "lift_ci": list(self.interval), "p_value": self.p_value, **counts}
-
-    def _upper(self) -> float:
-        from scipy.optimize import brentq
-
-        n, fixed, broken = self.n, self.fixed, self.broken
-
-        def beyond(lift: float) -> float:
-            b = (2 * n - fixed + broken) * lift - fixed - broken
-            breaks = (math.sqrt(max(0, b * b + 8 * n * broken * lift * (1 - lift))) - b) / (4 * n)
-            return n * lift - (fixed - broken) - Z * math.sqrt(max(0, n * (2 * breaks + lift * (1 - lift))))
-
-        return 1.0 if fixed == n else float(brentq(beyond, self.value + 1e-9, 1))
+def compare(a: Mapping[Item, float], b: Mapping[Item, float]) -> Estimate:
+    """What `b` gains over `a`, on the items that both have. Scores are True or False, or else lie between 0 and 1."""
+    pairs = [(a[item], b[item]) for item in a if item in b]
+    if all(isinstance(score, bool) for pair in pairs for score in pair):
+        return from_counts(len(pairs), pairs.count((False, True)), pairs.count((True, False)))
+    # One imagined item that gains all and one that loses all widen the interval, as Bonett and Price (2012)
+    # do for yes-or-no scores, so that items which all agree do not claim certainty.
+    gains = [after - before for before, after in pairs]
+    gain, (low, high) = fmean(gains), mean_interval([*gains, 1.0, -1.0]) or (-1.0, 1.0)
+    return Estimate(len(gains), gain, (max(-1.0, min(low, gain)), min(1.0, max(high, gain))))
 
 
-def mean_interval(values: Sequence[float]) -> Interval | None:
+def from_counts(n: int, fixed: int, broken: int) -> Estimate:
+    """Right-or-wrong outcomes, with McNemar's exact test and Tango's score interval (Statistics in Medicine 17, 1998).
+
+    Unlike a Wald or bootstrap interval, this one does not shrink to a point when the arms never disagree.
+    """
+    from scipy.special import bdtr
+
+    p_value = min(1.0, 2 * float(bdtr(min(fixed, broken), fixed + broken, 0.5)))
+    interval = -_upper_bound(n, broken, fixed), _upper_bound(n, fixed, broken)
+    return Estimate(n, (fixed - broken) / n, interval, p_value, fixed, broken)
+
+
+def detectable(lift: Estimate) -> float:
+    """The smallest lift that this many items, disagreeing this often, would reveal four times in five.
+
+    The normal approximation, with a floor: the exact test needs six disagreements on one side,
+    and six or more turn up four times in five when eight are expected.
+    """
+    spread = math.sqrt(lift.fixed + lift.broken)
+    return min(1.0, max(8, (Z + NormalDist().inv_cdf(0.8)) * spread) / lift.n)
+
+
+def _upper_bound(n: int, fixed: int, broken: int) -> float:
+    from scipy.optimize import brentq
+
+    def beyond(lift: float) -> float:
+        b = (2 * n - fixed + broken) * lift - fixed - broken
+        breaks = (math.sqrt(max(0, b * b + 8 * n * broken * lift * (1 - lift))) - b) / (4 * n)
+        return n * lift - (fixed - broken) - Z * math.sqrt(max(0, n * (2 * breaks + lift * (1 - lift))))
+
+    return 1.0 if fixed == n else float(brentq(beyond, (fixed - broken) / n + 1e-9, 1))
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
     """Student's 95% interval for a mean, or None for a single value."""
     from scipy.special import stdtrit
 
@@ -79,17 +64,3 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
         return None
     half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
     return fmean(values) - half, fmean(values) + half
-
-
-def paired_rates(base: Sequence[float], tuned: Sequence[float]) -> Json:
-    """The mean gain in per-item scores between 0 and 1, with its 95% interval.
-
-    One imagined item that gains all and one that loses all widen the interval, as Bonett and Price (2012)
-    do for yes-or-no scores, so that items which all agree do not claim certainty.
-    """
-    gains = [after - before for before, after in zip(base, tuned, strict=True)]
-    low, high = mean_interval([*gains, 1.0, -1.0]) or (-1.0, 1.0)
-    return {
-        "lift": fmean(gains),
-        "lift_ci": [max(-1.0, min(low, fmean(gains))), min(1.0, max(high, fmean(gains)))],
-    }

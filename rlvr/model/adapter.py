@@ -51,7 +51,7 @@ def open_adapter(path: Path, model: Model) -> Adapter:
     )
     return Adapter(
         path,
-        adapter_digest(path),
+        _digest(path),
         config["r"],
         frozenset(key.split(".")[-3] for key in lora),
         tuple(special),
@@ -59,7 +59,12 @@ def open_adapter(path: Path, model: Model) -> Adapter:
     )
 
 
-def adapter_digest(path: Path) -> str:
+def adapter_digest(path: Path) -> str | None:
+    """None where the folder holds no adapter."""
+    return _digest(path) if (path / CONFIG).is_file() and (path / WEIGHTS).is_file() else None
+
+
+def _digest(path: Path) -> str:
     return digest([read_json(path / CONFIG), file_digest(path / WEIGHTS)])
 
 

@@ -1,17 +1,12 @@
-"""The two verbs that every metric is written against, and the choice of who carries them out."""
+"""The two verbs that every metric is written against."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from rlvr import hardware
-from rlvr.errors import UserError
+from rlvr.console import track
 from rlvr.model.adapter import Adapter
-from rlvr.model.source import Model
 from rlvr.types import Tokens
-
-if TYPE_CHECKING:  # the engines run where only torch, Transformers and PEFT are installed
-    from rlvr.config import ModelSettings
 
 
 @dataclass(frozen=True)
@@ -70,30 +65,11 @@ class Engine(Generator, Protocol):
         """Free the weights. The next call loads them again."""
 
 
-_held: dict[tuple, Engine] = {}
+@dataclass(frozen=True)
+class Tracked:
+    """A generator that shows its progress."""
 
+    engine: Generator
 
-def open_engine(model: Model, settings: "ModelSettings", adapter: Adapter | None = None) -> Engine:
-    """This process's one engine, which starts on first use. Asking for another model closes it.
-
-    `adapter` tells vLLM which rank to make room for, which saves it a restart.
-    """
-    backend = hardware.evaluation_backend(settings.backend)
-    key = (model, backend, settings.gpu_memory, settings.tensor_parallel)
-    if key not in _held:
-        while _held:
-            _held.popitem()[1].close()
-        _held[key] = _new_engine(backend, model, settings, adapter)
-    return _held[key]
-
-
-def _new_engine(backend: str, model: Model, settings: "ModelSettings", adapter: Adapter | None) -> Engine:
-    if backend == "vllm":
-        from rlvr.model.vllm_engine import VllmEngine
-
-        return VllmEngine(model, adapter, settings.gpu_memory, settings.tensor_parallel)
-    if settings.tensor_parallel > 1:
-        raise UserError("Only vLLM spreads a model over GPUs. Pass --backend vllm, or leave out --tensor-parallel.")
-    from rlvr.model.transformers_engine import TransformersEngine
-
-    return TransformersEngine(model)
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
+        return track(self.engine.generate(requests, decoding), "Decoding", len(requests))

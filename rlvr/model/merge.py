@@ -9,8 +9,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rlvr.model.adapter import Adapter
-from rlvr.model.engine import Tokens
 from rlvr.model.source import Model
+from rlvr.types import Tokens
 
 
 @dataclass(frozen=True)

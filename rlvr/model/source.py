@@ -1,21 +1,32 @@
 """A model pinned to exact files. Config and tokenizer come first, so bad input shows before the weights load."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from typing_extensions import TypedDict
+
 from rlvr import hardware
+from rlvr.console import note, stderr
 from rlvr.errors import UserError
-from rlvr.files import Json, digest, file_digest, read_json
+from rlvr.files import digest, file_digest, read_json
 
 if TYPE_CHECKING:
     from rlvr.config import ModelSettings
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "*.txt", "*.tiktoken"]
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class ModelRecord(TypedDict):
+    name: str
+    revision: str
+    dtype: str
+    quantisation: str | None
 
 
 @dataclass(frozen=True)
@@ -33,14 +44,9 @@ class Model:
         return Path(self.name).is_absolute()
 
     @property
-    def record(self) -> Json:
+    def record(self) -> ModelRecord:
         quantisation = "bitsandbytes-4bit" if self.load_in_4bit else None
-        return {
-            "name": self.name,
-            "revision": self.revision,
-            "dtype": self.dtype,
-            "quantisation": quantisation,
-        }
+        return {"name": self.name, "revision": self.revision, "dtype": self.dtype, "quantisation": quantisation}
 
     @cached_property
     def config(self) -> Any:
@@ -71,7 +77,8 @@ class Model:
     def weights(self) -> str:
         """The folder, with the weights fetched. Back ends get this path, since Unsloth ignores revisions."""
         if not self.is_local and not _has_weights(self.folder):
-            _fetch(self.name, self.revision, ["*.safetensors"], ["consolidated*"])
+            note(f"Downloading the weights of {self.name}")
+            _fetch(self.name, self.revision, ["*.safetensors"], ["consolidated*"], shown=stderr.is_terminal)
         if not _has_weights(self.folder):
             raise UserError(f"{self.name} has no complete set of safetensors weights. Pass another --model.")
         return str(self.folder)
@@ -99,7 +106,7 @@ class Model:
 def open_model(settings: "ModelSettings") -> Model:
     dtype, folder = precision(settings), find_model(settings)
     if not Path(settings.model).expanduser().is_dir():
-        return Model(settings.model, folder.name, folder, dtype, settings.load_in_4bit)
+        return Model(str(settings.model), folder.name, folder, dtype, settings.load_in_4bit)
     files = sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
     revision = digest([(path.name, file_digest(path)) for path in files])
     return Model(str(folder), revision, folder, dtype, settings.load_in_4bit)
@@ -118,14 +125,11 @@ def precision(settings: "ModelSettings") -> str:
 
 def find_model(settings: "ModelSettings") -> Path:
     """The folder with the model's config and tokenizer. From the hub, only those are fetched."""
-    name, folder = settings.model, Path(settings.model).expanduser()
+    name, folder = str(settings.model), Path(settings.model).expanduser()
     if folder.is_dir():
         folder = folder.resolve()
     elif _HUB_ID.fullmatch(name):
-        from huggingface_hub.utils import disable_progress_bars
-
-        with disable_progress_bars():
-            folder = _cached(name, settings.revision) or _fetch(name, settings.revision, _SMALL_FILES, [])
+        folder = _cached(name, settings.revision) or _fetch(name, settings.revision, _SMALL_FILES, [], shown=False)
     else:
         raise UserError(f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B.")
     if (folder / "adapter_config.json").exists():
@@ -151,12 +155,15 @@ def _cached(name: str, revision: str | None) -> Path | None:
     return Path(found).parent if isinstance(found, str) and _has_weights(Path(found).parent) else None
 
 
-def _fetch(name: str, revision: str | None, patterns: list[str], but: list[str]) -> Path:
+def _fetch(name: str, revision: str | None, patterns: list[str], but: list[str], *, shown: bool) -> Path:
     import httpx
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=[*but, "*/*"]))
+        with nullcontext() if shown else disable_progress_bars():
+            ignored = [*but, "*/*"]
+            return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=ignored))
     except errors.GatedRepoError:
         fix = "It is gated: accept its licence on the hub, then run `hf auth login`."
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):

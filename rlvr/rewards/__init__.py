@@ -4,11 +4,11 @@ from rlvr.rewards.format import format_reward
 from rlvr.rewards.golds import check_golds
 from rlvr.rewards.load import load_verifier
 from rlvr.rewards.number import canonical, extract_answer, is_correct
-from rlvr.rewards.user import Reward, load_reward
-from rlvr.rewards.verifier import Verifier
+from rlvr.rewards.user import load_reward
+from rlvr.rewards.verifier import Shaping, Verifier
 
 __all__ = [
-    "Reward",
+    "Shaping",
     "Verifier",
     "canonical",
     "check_golds",

@@ -12,9 +12,7 @@ from dataclasses import dataclass
 
 from rlvr.rewards.sandbox import SandboxError, open_sandbox
 from rlvr.rewards.verifier import Verifier
-from rlvr.types import Score
-
-Span = tuple[int, int]
+from rlvr.types import Score, Span
 
 _INDENTED_START = re.compile(r"(?:[ \t\r]*\n)*+(?:\t|  )[ \t]*+[^\s`<]")
 _FENCE = re.compile(r"```[\w+-]*+[ \t\r]*+(?:\n|\Z|(?=</answer>))")
@@ -45,14 +43,14 @@ def _run_tests(function):
 
 
 @dataclass(frozen=True)
-class Task:
+class Exercise:
     prompt: str
     test: str
     entry_point: str
     solution: str | None
 
     @classmethod
-    def from_gold(cls, gold: str) -> "Task":
+    def from_gold(cls, gold: str) -> "Exercise":
         row = json.loads(gold)
         return cls(row["prompt"], row["test"], row["entry_point"], row.get("solution"))
 
@@ -72,7 +70,7 @@ def code_verifier(*, sandboxed: bool = True) -> Verifier:
 
     def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         try:
-            task = Task.from_gold(gold)
+            task = Exercise.from_gold(gold)
         except (ValueError, KeyError, TypeError):
             return Score.of(None, False, error="the gold answer is not JSON with prompt, test and entry_point")
         if (found := find_code(completion, task, cut_off)) is None:
@@ -85,10 +83,10 @@ def code_verifier(*, sandboxed: bool = True) -> Verifier:
         except SandboxError as error:
             return Score.of(code, False, tagged, (start, end), error=f"the sandbox failed: {error}")
 
-    return Verifier("code", check, reference=lambda gold: Task.from_gold(gold).solution)
+    return Verifier("code", check, reference=lambda gold: Exercise.from_gold(gold).solution, runs_code=True)
 
 
-def find_code(text: str, task: Task, cut_off: bool) -> tuple[Span, bool] | None:
+def find_code(text: str, task: Exercise, cut_off: bool) -> tuple[Span, bool] | None:
     """Where the code stands, and whether that is inside `<answer>` tags."""
     continuation = None
     if _INDENTED_START.match(text):
@@ -109,7 +107,7 @@ def find_code(text: str, task: Task, cut_off: bool) -> tuple[Span, bool] | None:
     return (_trim(text, span), False) if span else None
 
 
-def _fenced(text: str, within: Span, task: Task) -> Span | None:
+def _fenced(text: str, within: Span, task: Exercise) -> Span | None:
     """The last block that defines the function, else the last that reads as its body."""
     blocks = list(_blocks(text, within))
     functions = [span for span in blocks if task.is_whole_function(text[slice(*span)])]
@@ -124,7 +122,7 @@ def _blocks(text: str, within: Span) -> Iterator[Span]:
         yield opening.end(), closing.start() if closing else within[1]
 
 
-def _bare(text: str, within: Span, task: Task, cut_off: bool) -> Span | None:
+def _bare(text: str, within: Span, task: Exercise, cut_off: bool) -> Span | None:
     """Code without a fence: a function among prose, or a body that fills `within`."""
     part = text[slice(*within)]
     start = within[0]
@@ -137,7 +135,7 @@ def _bare(text: str, within: Span, task: Task, cut_off: bool) -> Span | None:
     return within if _RETURNS.search(part) else None
 
 
-def _end_of_code(text: str, within: Span, task: Task, cut_off: bool, begun: bool = False) -> int:
+def _end_of_code(text: str, within: Span, task: Exercise, cut_off: bool, begun: bool = False) -> int:
     """Where the function and the definitions after it end, and prose, examples or a second try begin."""
     signature = task.signature
     last_extra = None
@@ -164,7 +162,7 @@ def _trim(text: str, span: Span) -> Span:
     return span[0] + blank, span[0] + len(code)
 
 
-def _program(code: str, task: Task) -> list[str]:
+def _program(code: str, task: Exercise) -> list[str]:
     """The prompt always runs, so its imports and helpers are there whatever the reply repeats."""
     code = code.replace("\r\n", "\n")
     prompt = task.prompt.rstrip() + "\n"

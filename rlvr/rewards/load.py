@@ -7,8 +7,8 @@ from rlvr.rewards.user import user_verifier
 from rlvr.rewards.verifier import Verifier
 
 
-def load_verifier(name: str, *, sandboxed: bool = True) -> Verifier:
-    """`number`, `text`, `math`, `code` or `path/file.py:function`. `sandboxed` concerns `code` alone."""
+def load_verifier(name: object, *, sandboxed: bool = True) -> Verifier:
+    """`number`, `text`, `math`, `code`, `path/file.py:function` or a function. `sandboxed` concerns `code` alone."""
     if name == "number":
         return NUMBER
     if name == "text":
@@ -21,6 +21,6 @@ def load_verifier(name: str, *, sandboxed: bool = True) -> Verifier:
         from rlvr.rewards.code import code_verifier
 
         return code_verifier(sandboxed=sandboxed)
-    if ":" in name or name.endswith(".py"):
+    if callable(name) or ":" in str(name) or str(name).endswith(".py"):
         return user_verifier(name)
     raise UserError(f"There is no verifier {name!r}. Set --verifier to number, text, math, code or file.py:function.")

@@ -4,7 +4,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -12,56 +12,46 @@ from rlvr.errors import UserError
 from rlvr.rewards.number import canonical, check_number, extract_answer
 from rlvr.rewards.position import locate
 from rlvr.rewards.text import answer_spans, normal_text
-from rlvr.rewards.user_file import UserFunction, describe, load_function
-from rlvr.rewards.verifier import Verifier
-from rlvr.types import Score
+from rlvr.rewards.user_function import UserFunction, describe, user_function
+from rlvr.rewards.verifier import Shaping, Verifier
+from rlvr.types import Rollout, Score
 
 Check = Callable[[str, str, bool], Score]
 
 _ANSWER_FORMS = "<answer>{}</answer>", "{}", "\\boxed{{{}}}", "#### {}", "The answer is {}", "Answer: {}"
 
 
-@dataclass(frozen=True)
-class Reward:
-    name: str
-    """The absolute path, a colon and the function's name."""
-    digest: str
-    """A hash of the source file."""
-    score: Callable[[str, str], float]
-    """Takes the completion and the gold answer."""
-
-
-def load_reward(spec: str) -> Reward:
-    """An extra reward from `file.py:function`. Any failure stops the run: a made-up score would be learnt."""
-    user = load_function(spec)
+def load_reward(given: object) -> Shaping:
+    """An extra reward. Any failure stops the run: a made-up score would be learnt."""
+    user = user_function(given)
     call = user.caller(1, "gold", "f(completion) or f(completion, gold)")
 
-    def score(completion: str, gold: str) -> float:
+    def pay(rollout: Rollout) -> float:
         try:
-            value = call(completion, gold)
+            value = call(rollout.text, rollout.problem.answer)
             if (isinstance(value, numbers.Real | Decimal) or _is_bool(value)) and math.isfinite(value):
                 return float(value)
             cause = f"returned {reprlib.repr(value)}"
         except (Exception, SystemExit) as error:
-            cause = f"raised {describe(error, str(user.module.__file__))}"
+            cause = f"raised {describe(error, user.file)}"
         raise UserError(
-            f"The reward {user.name} {cause} on the completion {completion[:60]!r}. "
+            f"The reward {user.name} {cause} on the completion {rollout.text[:60]!r}. "
             "Make it return a finite number for any text."
         )
 
-    return Reward(user.name, user.digest, score)
+    return Shaping(user.name, pay, digest=user.digest)
 
 
-def user_verifier(spec: str) -> Verifier:
-    """A verifier from `file.py:function`. A failure is one wrong verdict, counted apart."""
-    user = load_function(spec)
+def user_verifier(given: object) -> Verifier:
+    """A failure is one wrong verdict, counted apart."""
+    user = user_function(given)
     unguarded = _extracting(user) if user.name.endswith(":extract_answer") else _judging(user)
 
     def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         try:
             return unguarded(completion, gold, cut_off)
         except (Exception, SystemExit) as error:
-            return Score.of(None, False, error=describe(error, str(user.module.__file__)))
+            return Score.of(None, False, error=describe(error, user.file))
 
     return Verifier(user.name, check, _reference(user, check), user.digest)
 
@@ -69,7 +59,7 @@ def user_verifier(spec: str) -> Verifier:
 def _judging(user: UserFunction) -> Check:
     judge = user.caller(2, "cut_off", "f(completion, gold) or f(completion, gold, cut_off)")
     extract = _companion(user, "extract_answer", "extract_answer(text)")
-    extract_is_ours = getattr(user.module, "extract_answer", extract_answer) is extract_answer
+    extract_is_ours = user.companions.get("extract_answer", extract_answer) is extract_answer
 
     def check(completion: str, gold: str, cut_off: bool) -> Score:
         if not _is_bool(correct := judge(completion, gold, cut_off)):
@@ -113,17 +103,17 @@ def _reference(user: UserFunction, check: Check) -> Callable[[str], str | None]:
             return own(gold)
         except Exception as error:
             raise UserError(
-                f"reference({gold[:60]!r}) in {user.module.__file__} raised "
-                f"{describe(error, str(user.module.__file__))}. Make it return a completion, or None."
+                f"reference({gold[:60]!r}) in {user.file} raised "
+                f"{describe(error, user.file)}. Make it return a completion, or None."
             ) from error
 
     return reference
 
 
 def _companion(user: UserFunction, name: str, usage: str) -> Callable[[str], Any] | None:
-    if not callable(function := getattr(user.module, name, None)):
+    if (function := user.companions.get(name)) is None:
         return None
-    return replace(user, name=f"{user.module.__file__}:{name}", function=function).caller(1, None, usage)
+    return replace(user, name=f"{user.file}:{name}", function=function).caller(1, None, usage)
 
 
 def _is_bool(value: Any) -> bool:

@@ -1,18 +1,45 @@
-"""What every verifier is: one function from a completion and its gold answer to a verdict."""
+"""The two kinds of reward. A verifier is trained on and reported; shaping is only trained on."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from rlvr.types import Score
+from rlvr.types import Rollout, Score
 
 
 @dataclass(frozen=True)
 class Verifier:
     name: str
-    """`number`, `text`, `math`, `code`, or `/path/to/file.py:function`."""
+    """`number`, `text`, `math`, `code`, or the name of a user's function."""
     check: Callable[[str, str, bool], Score]
     """Takes the completion, the gold answer, and whether the token limit cut the completion off."""
     reference: Callable[[str], str | None] = "<answer>{}</answer>".format
     """A completion that should pass against this gold answer, or None if there is none to try."""
     digest: str | None = None
-    """A hash of the source file, for a user's own verifier."""
+    """A hash of the source, for a user's own verifier."""
+    runs_code: bool = False
+    """Whether each check is a process of its own, and so slow, and safe to run beside others."""
+    weight: float = 1.0
+
+    def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
+        from rlvr.console import track  # Rich is slow to import, and a single check does not need it
+
+        def score(rollout: Rollout) -> Score:
+            return self.check(rollout.text, rollout.problem.answer, rollout.cut_off)
+
+        if not self.runs_code:
+            return list(track(map(score, rollouts), "Checking", len(rollouts)))
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            return list(track(pool.map(score, rollouts), "Running tests", len(rollouts)))
+
+
+@dataclass(frozen=True)
+class Shaping:
+    name: str
+    pay: Callable[[Rollout], float]
+    weight: float = 1.0
+    digest: str | None = None
+
+    def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
+        return [Score(float(self.pay(rollout))) for rollout in rollouts]

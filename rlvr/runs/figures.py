@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired
 from typing_extensions import TypedDict
 
 from rlvr.files import Json
-from rlvr.runs.records import ModelRecord
+from rlvr.model.source import ModelRecord
 from rlvr.types import Estimate, Finish
 
 ArmName = Literal["base", "tuned"]

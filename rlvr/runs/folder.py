@@ -8,10 +8,10 @@ from pathlib import Path
 
 from rlvr.errors import UserError
 from rlvr.files import Json, read_json, read_rows, write_json
-from rlvr.model.adapter import CONFIG, WEIGHTS, adapter_digest
+from rlvr.runs.records import RunRecord, StepRecord, checked
 
 DEFAULT = Path("grpo-reasoner")
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,7 @@ class Run:
         )
         return [path for path in ours if path.exists()]
 
-    @property
-    def adapter_digest(self) -> str | None:
-        return adapter_digest(self.lora) if all((self.lora / file).is_file() for file in (CONFIG, WEIGHTS)) else None
-
-    def read(self) -> Json:
+    def read(self) -> RunRecord:
         if not self.exists:
             raise UserError(
                 f"There is no run in {self.path}. Train one with `python train.py` or `rlvr train`, "
@@ -79,13 +75,16 @@ class Run:
             raise UserError(f"{self.path / 'run.json'} was not written by rlvr. Name a run folder with --run.")
         if record["format"] > FORMAT:
             raise UserError(f"A newer rlvr wrote {self.path} (format {record['format']}). Upgrade rlvr to open it.")
-        return record
+        if record.pop("format") == 1:
+            _upgrade_format_1(record)
+        return checked(RunRecord, record, self.path / "run.json", "Restore it from a copy.")
 
-    def write(self, record: Json) -> None:
-        write_json(self.path / "run.json", {"format": FORMAT} | record)
+    def write(self, record: RunRecord) -> None:
+        write_json(self.path / "run.json", {"format": FORMAT, **record})
 
-    def history(self) -> list[Json]:
-        return read_rows(self.metrics) if self.metrics.exists() else []
+    def history(self) -> list[StepRecord]:
+        rows = read_rows(self.metrics) if self.metrics.exists() else []
+        return checked(list[StepRecord], rows, self.metrics, "Restore it from a copy.")
 
     def clear(self) -> None:
         """Remove what rlvr wrote, and nothing else."""
@@ -107,3 +106,12 @@ class Run:
             raise UserError(f"Another trainer is using {self.path}. Wait for it, or pass another --run.") from None
         with held:
             yield
+
+
+def _upgrade_format_1(record: Json) -> None:
+    """It paid for tags whatever the prompt said, and a run that is resumed must keep its rewards."""
+    settings, prompt = record.get("settings"), record.get("prompt")
+    if isinstance(settings, dict) and isinstance(prompt, dict):
+        settings["train_limit"] = settings.pop("limit", None)
+        settings["format"] = "auto"
+        prompt["format"] = "tags"

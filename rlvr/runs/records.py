@@ -1,5 +1,6 @@
 """What `run.json` and `metrics.jsonl` hold. Records are plain dicts, and a reader ignores unknown keys."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
@@ -8,25 +9,21 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic cannot read the standard one before Python 3.12
 
 from rlvr.errors import UserError
-from rlvr.files import Json
-from rlvr.types import Message
+from rlvr.files import Json, digest
+from rlvr.model.source import ModelRecord
+from rlvr.types import Message, Problem
 
 R = TypeVar("R")
 
 
-class ModelRecord(TypedDict):
-    name: str
-    revision: str
-    dtype: str
-    quantisation: str | None
-
-
-class PromptRecord(TypedDict):
+class Prompt(TypedDict):
     style: Literal["chat", "plain"]
     template: str
     preamble: list[Message]
+    """The instruction and the worked examples."""
     stops: list[str]
     format: str
+    """The layout that it asks for, and that training therefore pays for."""
 
 
 class Fingerprint(TypedDict):
@@ -61,7 +58,7 @@ class RunRecord(TypedDict):
     preset: str
     settings: Json
     model: ModelRecord
-    prompt: PromptRecord
+    prompt: Prompt
     data: DataRecord
     verifier: FunctionRecord
     rewards: list[FunctionRecord]
@@ -92,6 +89,10 @@ class StepRecord(TypedDict, total=False):
     loss: float | None
     grad_norm: float | None
     entropy: float | None
+
+
+def fingerprint(problems: Sequence[Problem]) -> Fingerprint:
+    return {"n": len(problems), "hash": digest([problem.id for problem in problems])}
 
 
 def checked(kind: type[R], value: Any, path: Path, fix: str) -> R:

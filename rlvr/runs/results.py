@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from rlvr.errors import UserError
 from rlvr.files import read_json, read_rows, write_json, write_rows
+from rlvr.model.adapter import adapter_digest
 from rlvr.runs.figures import KINDS, EvalRow, Result, arms_in
 from rlvr.runs.folder import Run
 from rlvr.runs.records import checked
@@ -102,7 +103,7 @@ def main_evaluation(results: Sequence[ResultFolder], run: Run) -> ResultFolder |
         return next(iter(evaluations), None)
     # A look at a checkpoint through --adapter says nothing about which adapter the run holds.
     own = [each for each in evaluations if "adapter" not in each.result["options"]] or evaluations
-    held = run.adapter_digest
+    held = adapter_digest(run.lora)
     latest = next((each for each in own if each.result["adapter"] == held), own[0])
     return next((each for each in own if each.name == HEADLINE and not each.stale_beside(latest)), latest)
 

@@ -9,7 +9,7 @@ from rlvr.training.plan import Plan
 from rlvr.training.policy import Policy
 
 
-def trl_arguments(plan: Plan, policy: Policy, reward_weights: list[float], output: Path) -> Json:
+def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
     settings = plan.settings
     mixed = "float32" if policy.arguments["use_cpu"] else plan.model.dtype
     return policy.arguments | {
@@ -26,7 +26,7 @@ def trl_arguments(plan: Plan, policy: Policy, reward_weights: list[float], outpu
         "num_iterations": 1,
         "max_completion_length": plan.max_tokens,
         "temperature": settings.temperature,
-        "reward_weights": reward_weights,
+        "reward_weights": [reward.weight for reward in plan.rewards],
         "loss_type": settings.loss,
         "scale_rewards": "none" if settings.loss == "dr_grpo" else "group",
         "beta": settings.beta,

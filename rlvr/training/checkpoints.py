@@ -15,6 +15,7 @@ from rlvr.errors import UserError
 from rlvr.files import Json, file_digest, read_json, write_json
 from rlvr.model.adapter import CONFIG, WEIGHTS
 from rlvr.runs.folder import Run
+from rlvr.runs.records import StepRecord
 
 SEAL = "rlvr.json"
 KEPT = 2
@@ -25,7 +26,7 @@ class Checkpoint:
     path: Path
     step: int
     schedule: Json
-    history: list[Json]
+    history: list[StepRecord]
 
 
 def folder(run: Run, step: int) -> Path:
@@ -42,7 +43,7 @@ def any_sealed(run: Run) -> bool:
     return any((folder(run, step) / SEAL).exists() for step in steps(run))
 
 
-def seal(run: Run, step: int, schedule: Json, history: list[Json]) -> None:
+def seal(run: Run, step: int, schedule: Json, history: list[StepRecord]) -> None:
     path = folder(run, step)
     files = [file for file in sorted(path.rglob("*")) if file.is_file() and file.name != SEAL]
     for file in files:
@@ -76,7 +77,7 @@ def prune(run: Run, step: int, best: int | None) -> None:
             shutil.rmtree(folder(run, old))
 
 
-def best_step(history: Sequence[Json]) -> int | None:
+def best_step(history: Sequence[StepRecord]) -> int | None:
     """The step with the highest validation score; the later one on a tie."""
     scored = [(row["validation"], row["step"]) for row in history if "validation" in row and row["step"]]
     return max(scored)[1] if scored else None

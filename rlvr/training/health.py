@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Literal
 
-from rlvr.files import Json
+from rlvr.runs.records import StepRecord
 
 EARLY = 3
 """Steps of a symptom that earn a warning."""
@@ -28,7 +29,7 @@ class Trouble:
     fatal: bool = False
 
 
-def diagnose(history: Sequence[Json], max_tokens: int, dtype: str) -> Iterator[Trouble]:
+def diagnose(history: Sequence[StepRecord], max_tokens: int, dtype: str) -> Iterator[Trouble]:
     steps = [row for row in history if "correct" in row]
     if not steps:
         return
@@ -76,7 +77,7 @@ def diagnose(history: Sequence[Json], max_tokens: int, dtype: str) -> Iterator[T
     yield from _collapse(steps)
 
 
-def _wrong_sampler(recent: Sequence[Json], dtype: str) -> Iterator[Trouble]:
+def _wrong_sampler(recent: Sequence[StepRecord], dtype: str) -> Iterator[Trouble]:
     """A step may have few tokens, so a slight sign must repeat."""
     gap, most = recent[-1]["sampler_gap"], MOST_GAP[dtype]
     suspect = [row for row in recent if "sampler_matches" in row or (row.get("sampler_gap") or 0) > most]
@@ -92,7 +93,7 @@ def _wrong_sampler(recent: Sequence[Json], dtype: str) -> Iterator[Trouble]:
         )
 
 
-def _collapse(steps: Sequence[Json]) -> Iterator[Trouble]:
+def _collapse(steps: Sequence[StepRecord]) -> Iterator[Trouble]:
     if len(steps) < 2 * EARLY:
         return
     best = max(_mean(steps[start : start + EARLY], "correct") for start in range(len(steps) - 2 * EARLY + 1))
@@ -109,5 +110,7 @@ def _collapse(steps: Sequence[Json]) -> Iterator[Trouble]:
         yield Trouble("collapse", f"The policy has collapsed: it gives nearly the same reply to everything. {fix}")
 
 
-def _mean(rows: Sequence[Json], name: str) -> float:
+def _mean(
+    rows: Sequence[StepRecord], name: Literal["correct", "cut_off", "distinct", "signal", "verifier_errors"]
+) -> float:
     return fmean(row[name] for row in rows)

@@ -106,7 +106,7 @@ def estimate(shape: Shape, settings: Settings, backend: str) -> Need:
 def assess(settings: Settings, backend: str) -> tuple[bool, str]:
     """Whether the run should fit this GPU, and why. Only weights that cannot fit are refused; the rest is a guess."""
     gpu = hardware.gpus()[0]
-    shape = PRESET_SHAPES.get(settings.model) or shape_of(read_json(find_model(settings) / "config.json"))
+    shape = PRESET_SHAPES.get(str(settings.model)) or shape_of(read_json(find_model(settings) / "config.json"))
     if shape is None:
         return True, "There is no memory estimate for this kind of model; `rlvr doctor --smoke` tries it."
     need, has = estimate(shape, settings, backend), f"the {gpu.name} has {gpu.memory_gib:.1f} GiB"

@@ -6,8 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from statistics import fmean
-from typing import Any
+from typing import Any, Final
 
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
@@ -17,11 +16,12 @@ from rlvr.console import duration, note, warn
 from rlvr.errors import UserError
 from rlvr.files import Json, write_rows
 from rlvr.runs.folder import Run
+from rlvr.runs.records import StepRecord
 from rlvr.training import checkpoints
 from rlvr.training.health import diagnose
-from rlvr.training.plan import Validate
 from rlvr.training.rollouts import Rollouts
 
+FROM_TRL: Final = ("reward", "loss", "grad_norm", "entropy")
 SHARED = ("correct", "cut_off", "sampler_gap", "validation")
 """Our figures that also go to TensorBoard and W&B."""
 
@@ -29,8 +29,8 @@ SHARED = ("correct", "cut_off", "sampler_gap", "validation")
 class Monitor(TrainerCallback):
     """Every rank runs it and reaches the same decisions. Only the first one writes."""
 
-    def __init__(self, run: Run, rollouts: Rollouts, validate: Validate, history: list[Json]) -> None:
-        self.run, self.rollouts, self.validate, self.history = run, rollouts, validate, history
+    def __init__(self, run: Run, rollouts: Rollouts, history: list[StepRecord]) -> None:
+        self.run, self.rollouts, self.history = run, rollouts, history
         self.plan, self.settings = rollouts.plan, rollouts.plan.settings
         self.signal: int | None = None
         self._validates = bool(self.settings.validate_every and self.plan.task.splits.validation)
@@ -57,7 +57,7 @@ class Monitor(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._validates and not self.history:
-            self.history.append({"step": 0, "rollouts": 0, "validation": self._validation()})
+            self.history.append({"step": 0, "rollouts": 0, "validation": self.rollouts.validate()})
             note(f"step 0  validation {self.history[0]['validation']:.1%}")
         self._write()
         self._started = self._last = time.monotonic()
@@ -71,14 +71,14 @@ class Monitor(TrainerCallback):
                 "Lower --lr, check any custom reward, or change --dtype."
             )
         rollouts = step * settings.prompts_per_step * settings.generations
-        row = {
+        row: StepRecord = {
             "step": step,
             "rollouts": rollouts,
             **self.rollouts.summary,
             "seconds": time.monotonic() - self._last,
         }
         if self._validates and (step % settings.validate_every == 0 or step == settings.steps):
-            row["validation"] = self._validation()
+            row["validation"] = self.rollouts.validate()
         self.history.append(row)
         self.signal = next(filter(None, gather_object([self.signal])), self.signal)
         due = step % settings.save_every == 0 or step == settings.steps
@@ -89,8 +89,9 @@ class Monitor(TrainerCallback):
         if "reward" not in logs:  # the summary that closes training
             return
         row = self.history[-1]
-        row |= {name: _finite(logs.get(name)) for name in ("reward", "loss", "grad_norm", "entropy")}
-        logs |= {f"rlvr/{name}": row[name] for name in SHARED if row.get(name) is not None}
+        for name in FROM_TRL:
+            row[name] = _finite(logs.get(name))
+        logs |= {f"rlvr/{name}": value for name, value in row.items() if name in SHARED and value is not None}
         self._write()
         self._last = time.monotonic()
         pace = (self._last - self._started) / (row["step"] - self._first_step)
@@ -105,10 +106,6 @@ class Monitor(TrainerCallback):
 
     def _best(self) -> int | None:
         return checkpoints.best_step(self.history) if self.settings.keep == "best" else None
-
-    def _validation(self) -> float:
-        share = self.plan.task.splits.validation[hardware.rank() :: hardware.world_size()]
-        return fmean(gather_object(self.validate(self.rollouts.engine, share, self.plan.max_tokens)))
 
     def _check_health(self) -> None:
         model = self.plan.model
@@ -128,7 +125,7 @@ def _finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def _progress(row: Json, steps: int, pace: float) -> str:
+def _progress(row: StepRecord, steps: int, pace: float) -> str:
     gradient = "skipped" if row["grad_norm"] is None else f"{row['grad_norm']:.2f}"
     validation = f"  validation {row['validation']:.1%}" if "validation" in row else ""
     return (

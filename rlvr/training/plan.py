@@ -1,18 +1,20 @@
 """A training run worked out in full, and checked, before any weights load."""
 
-from collections.abc import Callable, Sequence
+import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlvr import hardware
 from rlvr.config import Settings
+from rlvr.console import note
 from rlvr.errors import UserError
-from rlvr.model import Generator, Model, Tokens
-from rlvr.rewards import Reward
+from rlvr.model import Model
+from rlvr.rewards import Shaping
+from rlvr.rewards.format import FORMATS
 from rlvr.task import Task
-from rlvr.types import Problem
+from rlvr.types import Problem, Reward, Tokens
 
-Validate = Callable[[Generator, Sequence[Problem], int], list[bool]]
-"""Whether the live adapter solves each problem within a token budget. The command hands it to the trainer."""
+COIN = Shaping("coin", lambda rollout: random.Random(f"coin/{rollout.seed}").random() < 0.5)
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Plan:
     settings: Settings
     task: Task
     rewards: Sequence[Reward]
+    """What a rollout is paid."""
     problems: Sequence[Problem]
     prompts: Sequence[Tokens]
     max_tokens: int
@@ -39,7 +42,7 @@ class Plan:
         return self.settings.micro_batch or max(1, int(fits))
 
 
-def make_plan(settings: Settings, task: Task, rewards: Sequence[Reward]) -> Plan:
+def make_plan(settings: Settings, task: Task) -> Plan:
     if settings.prompts_per_step % (ranks := hardware.world_size()):
         raise UserError(
             f"{settings.prompts_per_step} prompts a step cannot be shared among {ranks} processes. "
@@ -54,19 +57,29 @@ def make_plan(settings: Settings, task: Task, rewards: Sequence[Reward]) -> Plan
             "--keep best chooses on validation, and this run has none. Set --validate-every and "
             "--validation-size above 0, with at least 10 training problems."
         )
-    examples = sum(turn["role"] == "assistant" for turn in task.prompter.prompt.preamble)
-    problems = task.splits.train[examples:][: settings.limit]  # the prompt gives its examples' answers away
+    examples = sum(turn["role"] == "assistant" for turn in task.prompter.prompt["preamble"])
+    problems = task.splits.train[examples:][: settings.train_limit]  # the prompt gives its examples' answers away
     if not problems:
         raise UserError(f"{settings.data} leaves no problems to train on. Pass --data that has a train split.")
     max_tokens = settings.train_max_tokens or settings.max_tokens
-    prompts = task.prompter.ids([problem.question for problem in (*problems, *task.splits.validation)], max_tokens)
-    task.prompter.ids([problem.question for problem in task.splits.test], settings.max_tokens)
-    return Plan(
-        settings,
-        task,
-        rewards,
-        problems,
-        prompts[: len(problems)],
-        max_tokens,
-        max(map(len, prompts)) + max_tokens,
-    )
+    prompts = task.prompter.ids([*problems, *task.splits.validation], max_tokens)
+    task.prompter.ids(task.splits.test, settings.max_tokens)
+    length = max(map(len, prompts)) + max_tokens
+    return Plan(settings, task, _rewards(settings, task), problems, prompts[: len(problems)], max_tokens, length)
+
+
+def _rewards(settings: Settings, task: Task) -> list[Reward]:
+    if settings.control == "random":
+        return [COIN]
+    follows = FORMATS[task.prompter.prompt["format"]].reward
+    if follows is None:
+        if settings.control == "format":
+            raise UserError(
+                "The prompt asks for no format, so --control format has nothing to pay. Drop --instruction."
+            )
+        if settings.format != "none" and settings.format_weight:
+            note("The prompt asks for no format that has a reward, so none is paid.")
+        return [task.verifier, *task.shaping]
+    alone = settings.control == "format"
+    layout = Shaping("format", lambda rollout: follows(rollout.text), 1.0 if alone else settings.format_weight)
+    return [layout] if alone else [task.verifier, layout, *task.shaping]

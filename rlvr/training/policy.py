@@ -1,12 +1,14 @@
-"""What a back end hands to the training loop."""
+"""What a back end is, and what it hands to the training loop."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import Any, Protocol, cast
 
 from rlvr.files import Json
 from rlvr.model import Generator
+from rlvr.training.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,14 @@ class Policy:
     """The trainer's mixin that computes log-probabilities: `_logprobs`, and a `compute_loss` that uses `_corrected`."""
     exact: bool = False
     """Whether sampler and trainer do the same float32 arithmetic, which leaves nothing to correct."""
+
+
+class Backend(Protocol):
+    """Each `on_*.py` module is one."""
+
+    def load_policy(self, plan: Plan) -> Policy: ...
+
+
+def open_backend(name: str) -> Backend:
+    """Call it before anything imports Transformers, which Unsloth has to patch first."""
+    return cast(Backend, import_module(f"rlvr.training.on_{name}"))

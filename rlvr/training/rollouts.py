@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -10,19 +9,13 @@ from accelerate.utils import gather_object
 
 from rlvr import hardware
 from rlvr.files import Json
-from rlvr.model import Generator, Request
-from rlvr.rewards import format_reward
-from rlvr.task import Attempt
+from rlvr.model import Generator
+from rlvr.rewards.format import FORMATS
+from rlvr.rollout import Arm, rollout
+from rlvr.runs.records import StepRecord
 from rlvr.training.plan import Plan
 from rlvr.training.schedule import Schedule
-from rlvr.types import Problem
-
-
-@dataclass(frozen=True)
-class Rollout:
-    problem: Problem
-    attempt: Attempt
-    seed: int
+from rlvr.types import Rollout, Score
 
 
 class Rollouts:
@@ -31,8 +24,8 @@ class Rollouts:
     engine: Generator
 
     def __init__(self, plan: Plan, schedule: Schedule) -> None:
-        self.plan, self.schedule = plan, schedule
-        self.summary: Json = {}
+        self.plan, self.schedule, self.arm = plan, schedule, Arm(plan.task.prompter)
+        self.summary: StepRecord = {}
         """The latest step's figures, over all ranks."""
 
     def draw(self, step: int) -> list[Json]:
@@ -45,54 +38,50 @@ class Rollouts:
         return [{"prompt": self.plan.problems[index].question} for index, _ in self._rows]
 
     def __call__(self, prompts: list[str], trainer: Any) -> Json:
-        plan, prompter = self.plan, self.plan.task.prompter
-        requests = [Request(plan.prompts[index], seed=seed) for index, seed in self._rows]
-        decoding = prompter.decoding(plan.max_tokens, plan.settings.temperature)
-        sampled = [sample for _, sample in sorted(self.engine.generate(requests, decoding))]
-        problems = [plan.problems[index] for index, _ in self._rows]
-        attempts = plan.task.grade(problems, [prompter.read(sample.ids) for sample in sampled])
-        self._summarise(gather_object(attempts))
+        plan, verifier = self.plan, self.plan.task.verifier
+        problems, seeds = [plan.problems[index] for index, _ in self._rows], [seed for _, seed in self._rows]
+        decoding = self.arm.prompter.decoding(plan.max_tokens, plan.settings.temperature)
+        rollouts = rollout(self.engine, self.arm, problems, decoding, seeds)
+        scores = verifier(rollouts)
+        paid = [scores if reward is verifier else reward(rollouts) for reward in plan.rewards]
+        self._summarise(gather_object(rollouts), gather_object(scores))
         return {
-            "prompt_ids": [list(request.prompt) for request in requests],
-            "completion_ids": [list(sample.ids) for sample in sampled],
-            "logprobs": [list(sample.logprobs) for sample in sampled],
-            "rollouts": list(map(Rollout, problems, attempts, (request.seed for request in requests))),
+            "prompt_ids": [list(each.prompt_ids) for each in rollouts],
+            "completion_ids": [list(each.completion_ids) for each in rollouts],
+            "logprobs": [list(each.logprobs) for each in rollouts],
+            "paid": [[score.value for score in row] for row in zip(*paid, strict=True)],
         }
 
-    def _summarise(self, attempts: Sequence[Attempt]) -> None:
-        size = self.plan.settings.generations
-        groups = [attempts[start : start + size] for start in range(0, len(attempts), size)]
-        self.schedule.observe(self._drawn, [fmean(attempt.verdict.correct for attempt in group) for group in groups])
+    def validate(self) -> float:
+        """Greedy pass@1 of the live adapter. The ranks share the problems."""
+        task = self.plan.task
+        share = task.splits.validation[hardware.rank() :: hardware.world_size()]
+        rollouts = rollout(self.engine, self.arm, share, task.prompter.decoding(self.plan.max_tokens))
+        return fmean(score.correct for score in gather_object(task.verifier(rollouts)))
+
+    def _summarise(self, rollouts: Sequence[Rollout], scores: Sequence[Score]) -> None:
+        size, correct = self.plan.settings.generations, [score.correct for score in scores]
+        self.schedule.observe(self._drawn, [fmean(correct[at : at + size]) for at in range(0, len(correct), size)])
         self.summary = {
-            "correct": fmean(attempt.verdict.correct for attempt in attempts),
-            "format": fmean(format_reward(attempt.completion.text) for attempt in attempts),
-            "cut_off": fmean(attempt.completion.cut_off for attempt in attempts),
-            "length": fmean(attempt.completion.tokens for attempt in attempts),
-            "distinct": len({attempt.completion.text for attempt in attempts}) / len(attempts),
-            "verifier_errors": fmean(attempt.verdict.error is not None for attempt in attempts),
+            "correct": fmean(correct),
+            "cut_off": fmean(each.cut_off for each in rollouts),
+            "length": fmean(len(each.completion_ids) for each in rollouts),
+            "distinct": len({each.text for each in rollouts}) / len(rollouts),
+            "verifier_errors": fmean(score.error is not None for score in scores),
         }
+        if follows := FORMATS[self.arm.prompter.prompt["format"]].reward:
+            self.summary["format"] = fmean(follows(each.text) for each in rollouts)
 
 
-def reward_functions(plan: Plan) -> tuple[list[Callable[..., list[float]]], list[float]]:
-    """TRL's reward functions, and their weights."""
-    settings = plan.settings
-    correct = _for_trl("correct", lambda rollout: rollout.attempt.verdict.correct)
-    formatted = _for_trl("format", lambda rollout: format_reward(rollout.attempt.completion.text))
-    if settings.control == "random":
-        return [_for_trl("coin", lambda rollout: random.Random(f"coin/{rollout.seed}").random() < 0.5)], [1.0]
-    if settings.control == "format":
-        return [formatted], [1.0]
-    extras = [_for_trl(f"extra_{number}", _extra(reward.score)) for number, reward in enumerate(plan.rewards, 1)]
-    return [correct, formatted, *extras], [1.0, settings.format_weight, *[1.0] * len(extras)]
+def reward_functions(plan: Plan) -> list[Callable[..., list[float]]]:
+    """TRL wants a function for each reward, and logs it under that function's name."""
 
+    def column(index: int, name: str) -> Callable[..., list[float]]:
+        def read(paid: list[list[float]], **_: Any) -> list[float]:
+            return [row[index] for row in paid]
 
-def _extra(score: Callable[[str, str], float]) -> Callable[[Rollout], float]:
-    return lambda rollout: score(rollout.attempt.completion.text, rollout.problem.answer)
+        read.__name__ = name
+        return read
 
-
-def _for_trl(name: str, pay: Callable[[Rollout], float]) -> Callable[..., list[float]]:
-    def reward(rollouts: list[Rollout], **_: Any) -> list[float]:
-        return [float(pay(rollout)) for rollout in rollouts]
-
-    reward.__name__ = name
-    return reward
+    names = ["correct" if each is plan.task.verifier else each.name.rpartition(":")[2] for each in plan.rewards]
+    return [column(index, name) for index, name in enumerate(names)]

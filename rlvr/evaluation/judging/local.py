@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlvr import hardware
-from rlvr.config import ModelSettings, TaskSettings, build
+from rlvr.config import ModelSettings, TaskSettings
 from rlvr.console import track
 from rlvr.errors import UserError
 from rlvr.evaluation.judging.pairs import Comparison, Verdict
 from rlvr.files import Json
-from rlvr.model import Model, Prompter, Query, design_prompt, open_engine, open_model
+from rlvr.model import Model, Query, open_engine, open_model
+from rlvr.prompt import Prompter, design_prompt
+from rlvr.types import Problem
 
 ASK = ' Reply with only "Verdict: A" or "Verdict: B".'
 LEAD, OPTIONS = "Verdict:", (" A", " B")
@@ -28,7 +30,7 @@ class LocalJudge:
         """Check the model now. Its weights load at the first verdict, in place of the judged model's."""
         try:
             model = open_model(settings)
-            prompt = design_prompt(model, build(TaskSettings, {"instruction": ""}))
+            prompt = design_prompt(model, TaskSettings(format="none"))
             return cls(Prompter(model, prompt), settings)
         except UserError as error:
             cause = str(error).replace("--model", "--judge")
@@ -40,7 +42,7 @@ class LocalJudge:
 
     @property
     def record(self) -> Json:
-        return self.model.record | {"backend": hardware.evaluation_backend(self.settings.backend)}
+        return {**self.model.record, "backend": hardware.evaluation_backend(self.settings.backend)}
 
     def decide(self, comparisons: Sequence[Comparison]) -> list[Verdict]:
         queries = [query for comparison in comparisons for query in self.queries(comparison)]
@@ -50,7 +52,7 @@ class LocalJudge:
 
     def queries(self, comparison: Comparison) -> list[Query]:
         """Each option is tokenised with its context, since a tokenizer may merge or mark the join."""
-        text = self.prompter.text(comparison.text + ASK)
+        text = self.prompter.text(Problem(comparison.text + ASK))
         if text.rstrip().endswith("<think>"):
             text += "\n</think>\n\n"
         a, b = (self.prompter.encode(text + LEAD + option) for option in OPTIONS)

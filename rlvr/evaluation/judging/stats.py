@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from rlvr.evaluation.stats import Lift
+from rlvr.evaluation.stats import from_counts
 from rlvr.files import Json
+from rlvr.runs.figures import Judgement, Share
 
 
-def summarise(rows: Sequence[Json]) -> Json:
+def summarise(rows: Sequence[Json]) -> Judgement:
     """The win rate is the second answer's. Undecided pairs are left out, counted, and bound its range."""
     decided = [row for row in rows if row["winner"]]
     count = Counter(row["winner"] for row in rows)
@@ -15,7 +16,7 @@ def summarise(rows: Sequence[Json]) -> Json:
     score = share(len(decided), wins, losses)
     verdicts = [verdict for row in rows for verdict in row["verdicts"]]
     points = wins + ties / 2
-    figures = {
+    figures: Judgement = {
         "n": len(rows),
         "win_rate": score["rate"],
         "win_rate_ci": score["ci"],
@@ -39,15 +40,15 @@ def summarise(rows: Sequence[Json]) -> Json:
     return figures
 
 
-def share(n: int, ahead: int, behind: int) -> Json:
+def share(n: int, ahead: int, behind: int) -> Share:
     """The share of `n` contests won, where the rest are ties worth half.
 
     That is half of one plus the paired difference, so it takes the same score interval and exact sign test.
     """
     if not n:
         return {"n": 0, "rate": None, "ci": None, "p_value": None}
-    lift = Lift(n, ahead, behind)
-    bounds = [(1 + bound) / 2 for bound in lift.interval]
+    lift = from_counts(n, ahead, behind)
+    bounds = [(1 + bound) / 2 for bound in lift.ci]
     return {"n": n, "rate": (n + ahead - behind) / (2 * n), "ci": bounds, "p_value": lift.p_value}
 
 
@@ -64,13 +65,13 @@ def kappa(ours: Sequence[str], theirs: Sequence[str]) -> float | None:
     return (observed - chance) / (1 - chance)
 
 
-def _position(decided: Sequence[Json]) -> Json:
+def _position(decided: Sequence[Json]) -> Share:
     orders = Counter(tuple(v["choice"] for v in row["verdicts"]) for row in decided if row["verdicts"])
     first, second = orders["A", "A"], orders["B", "B"]
-    return share(orders.total(), first, second) | {"flips": first + second}
+    return {**share(orders.total(), first, second), "flips": first + second}
 
 
-def _longer(rows: Sequence[Json], rater: str) -> Json:
+def _longer(rows: Sequence[Json], rater: str) -> Share:
     uneven = [row for row in rows if len(row["first"]) != len(row["second"])]
     picks = [
         (row[rater] == "first") == (len(row["first"]) > len(row["second"])) for row in uneven if row[rater] != "tie"

@@ -1,0 +1,45 @@
+"""`rlvr contamination`: which test problems also stand in the train split, or in any corpus."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from rlvr.api.inputs import open_splits, training_splits
+from rlvr.api.options import ContaminationOptions, takes
+from rlvr.api.resolve import resolve
+from rlvr.api.saving import save
+from rlvr.console import track
+from rlvr.data import BUILT_IN, find_overlap, load_test, read_corpus
+from rlvr.data.leaks import documents, templated
+from rlvr.errors import UserError
+from rlvr.runs.figures import Contamination
+
+
+@takes(ContaminationOptions)
+def contamination(options: ContaminationOptions) -> Contamination:
+    """Find leaked test items."""
+    job = resolve(options, needs_model=False)
+    options, splits, alike = job.options, open_splits(job), False
+    problems, named = splits.test[: options.limit], str(options.corpus or "")
+    if named in BUILT_IN:
+        corpus = documents(load_test(named), ("train", "validation", "test"))
+    elif named:
+        corpus = read_corpus(Path(named).expanduser())
+    else:
+        if options.run or not splits.train:
+            splits = training_splits(job, splits)
+        if not splits.train:
+            raise UserError(f"{job.settings.data} has no train split to search. Name one with --corpus or --run.")
+        corpus, alike = documents(splits), templated(splits.train)
+    hits = {hit.index: asdict(hit) for hit in find_overlap([p.question for p in problems], track(corpus, "Searching"))}
+    rows = [
+        {"index": index, "id": problem.id, "question": problem.question, "flagged": index in hits} | hits.get(index, {})
+        for index, problem in enumerate(problems)
+    ]
+    figures: Contamination = {
+        "n": len(rows),
+        "flagged": [row for row in rows if row["flagged"]],
+        "templated": alike,
+        "data": str(job.settings.data),
+        "corpus": named or "the train split",
+    }
+    return save(job, "contamination", figures, rows, None)

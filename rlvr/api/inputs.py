@@ -1,0 +1,133 @@
+"""Opening what a measure is about: the task, and the weights. Whatever differs from training draws a warning."""
+
+from pathlib import Path
+from typing import Any
+
+from rlvr import hardware
+from rlvr.api.options import EvalOptions
+from rlvr.api.resolve import Job
+from rlvr.config import Role, Settings, build
+from rlvr.console import note, warn
+from rlvr.data import load_test
+from rlvr.errors import UserError
+from rlvr.evaluation.arms import Probed, Weights
+from rlvr.evaluation.cache import Cached
+from rlvr.model import Adapter, Model, open_adapter, open_engine, open_model
+from rlvr.prompt import Prompter, design_prompt
+from rlvr.rewards import Verifier, check_golds
+from rlvr.runs.records import RunRecord, fingerprint
+from rlvr.task import Task, layout_of, open_verifier, source_of, splits_of
+from rlvr.types import Splits
+
+
+def open_task(job: Job[EvalOptions], prompter: Prompter | None = None) -> Task:
+    """The quick checks come first."""
+    splits = open_splits(job)
+    verifier = _verifier(job, splits)
+    if not verifier.runs_code:  # running every reference solution is training's check
+        check_golds(verifier, [problem.answer for problem in splits.test[: job.options.limit]])
+    return Task(splits, prompter or open_prompter(job, open_base(job), splits), verifier)
+
+
+def open_splits(job: Job[Any]) -> Splits:
+    settings, record = job.settings, job.record
+    if record and _names_own_data(job, record):
+        splits = splits_of(settings)
+        if not _tests_as_trained(splits, record):
+            warn(f"The test problems of {settings.data} have changed since the run was trained.")
+        return splits
+    splits = load_test(source_of(settings.data), layout_of(settings))
+    sizes = record["data"] if record else None
+    if sizes and len(splits.test) == sizes["train"]["n"] + sizes["validation"]["n"] + sizes["test"]["n"]:
+        # The run's own file under a new path must be split as before, or its train part would be tested on.
+        again = splits_of(settings)
+        return again if record and _tests_as_trained(again, record) else splits
+    return splits
+
+
+def training_splits(job: Job[Any], tested: Splits) -> Splits:
+    """The splits that the run trained on; with no run, those that are tested on."""
+    if (record := job.record) is None:
+        return tested
+    own = _names_own_data(job, record) or (tested.train and _tests_as_trained(tested, record))
+    splits = tested if own else splits_of(build(Settings, record["settings"]))
+    then = record["data"]
+    if fingerprint(splits.train) != then["train"] or fingerprint(splits.validation) != then["validation"]:
+        raise UserError("The training problems have changed since the run was trained. Restore its --data.")
+    return splits
+
+
+def open_base(job: Job[Any]) -> Model:
+    model = open_model(job.settings)
+    now, then = dict(model.record), dict(job.record["model"] if job.record else model.record)
+    if changes := [f"{key} {then[key]} (now {now[key]})" for key in now if key != "name" and then[key] != now[key]]:
+        warn(f"The run was trained with {', '.join(changes)}. Both arms use the present one.")
+    return model
+
+
+def open_prompter(job: Job[Any], model: Model, tested: Splits | None = None) -> Prompter:
+    """The very prompt that training used, unless the user asks for another. `tested` is the run's data by default."""
+    record, settings = job.record, job.settings
+    if (
+        record
+        and all(record["settings"][name] == getattr(settings, name) for name in Settings.named(Role.PROMPT))
+        and model.revision == record["model"]["revision"]
+        and (tested is None or tested.kind == record["data"]["kind"])
+    ):
+        return Prompter(model, record["prompt"])
+    tested = tested or open_splits(job)
+    code = tested.kind == "code"
+    train = training_splits(job, tested).train if settings.shots and not code else ()
+    return Prompter(model, design_prompt(model, settings, train, code=code))
+
+
+def open_tuned(job: Job[Any], model: Model) -> Adapter | None:
+    if path := job.options.given.get("adapter"):
+        return open_adapter(Path(path), model)
+    if not (job.run and job.record):
+        return None
+    if not job.run.lora.exists():
+        raise UserError(
+            f"{job.run.path} has no adapter in lora/, so its training has not finished. Repeat the training "
+            "command to resume it, or pass one of its checkpoints as --adapter."
+        )
+    if (done := job.record["finished"]) and done["steps"] != job.settings.steps:
+        warn(
+            f"Training to step {job.settings.steps} has not finished. This adapter is from step {done['adapter_step']}."
+        )
+    return open_adapter(job.run.lora, model)
+
+
+def open_weights(job: Job[Any], model: Model, adapter: Adapter | None) -> Weights:
+    """The engine starts only when something has to be computed."""
+    backend = hardware.evaluation_backend(job.settings.backend)
+    note(f"Back end: {backend}, on {hardware.describe()}.")
+    engine = Probed(open_engine(model, job.settings, adapter), model)
+    identity = {key: value for key, value in model.record.items() if key != "name"} | {"backend": backend}
+    saved = job.run.completions if job.run else job.evals / ".completions.jsonl"
+    return Weights(model, adapter, backend, engine, Cached(engine, saved, identity, job.options.fresh))
+
+
+def _verifier(job: Job[EvalOptions], splits: Splits) -> Verifier:
+    given, options = job.settings.verifier, job.options
+    from_a_file = ".py:" in str(given)
+    if from_a_file and "verifier" not in job.chosen and not options.trust_run:
+        raise UserError(
+            f"This run names Python code as its verifier: {given}. Read that file, then pass --trust-run to "
+            "execute it, or name a verifier yourself with --verifier."
+        )
+    verifier = open_verifier(given, splits, allow_code=options.allow_code, sandboxed=not options.unsafe_no_sandbox)
+    trained = job.record["verifier"] if job.record else None
+    if trained and trained["name"].rpartition(":")[2] != verifier.name.rpartition(":")[2]:
+        warn(f"The run was trained with the verifier {trained['name']}, and is now checked by {verifier.name}.")
+    elif trained and trained["digest"] != verifier.digest:
+        warn(f"The source of the verifier {verifier.name} has changed since the run was trained.")
+    return verifier
+
+
+def _names_own_data(job: Job[Any], record: RunRecord) -> bool:
+    return str(job.settings.data) == record["settings"]["data"]
+
+
+def _tests_as_trained(splits: Splits, record: RunRecord) -> bool:
+    return fingerprint(splits.test) == record["data"]["test"]

@@ -1,0 +1,79 @@
+"""`rlvr perplexity`: how well each arm predicts a text."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from typing import cast
+
+from rlvr.api.inputs import open_base, open_tuned, open_weights
+from rlvr.api.options import PerplexityOptions, takes
+from rlvr.api.resolve import resolve
+from rlvr.api.saving import save, saved_before
+from rlvr.console import track
+from rlvr.data.running_text import read_text
+from rlvr.errors import UserError
+from rlvr.evaluation.perplexity import BLOCK, batched, summarise, token_losses, tokenise, windows
+from rlvr.files import Json, digest
+from rlvr.model import Adapter
+from rlvr.runs.figures import Perplexity
+from rlvr.task import source_of
+
+WINDOW = 2048
+
+
+@takes(PerplexityOptions)
+def perplexity(options: PerplexityOptions) -> Perplexity:
+    """Measure perplexity on a text."""
+    job = resolve(options)
+    options = job.options
+    size, contents = _survey(options)
+    model = open_base(job)
+    weights, tokenizer = open_weights(job, model, open_tuned(job, model)), model.tokenizer
+    window, stride = _geometry(options, weights.engine.longest_query - 1)
+    inputs = digest([contents, window, stride])
+    if saved := saved_before(job, "perplexity", inputs, weights):
+        return cast(Perplexity, saved)
+    start = tokenizer.bos_token_id if tokenizer.bos_token_id is not None else model.end_ids[0]
+
+    def tokens() -> Iterator[int]:
+        return tokenise(read_text(source_of(options.data), options.limit), tokenizer)
+
+    def block_losses(adapter: Adapter | None) -> list[float]:
+        losses = token_losses(weights.engine, windows(tokens(), start, window, stride), adapter)
+        return list(map(math.fsum, batched(track(losses, "Scoring", count), BLOCK)))
+
+    count = sum(1 for _ in track(tokens(), "Counting tokens"))
+    rows: list[Json] = [{"start": at, "tokens": min(BLOCK, count - at)} for at in range(0, count, BLOCK)]
+    for arm, blocks in weights.by_arm(block_losses).items():
+        for row, loss in zip(rows, blocks, strict=True):
+            row[arm] = {"nll": loss}
+    figures: Perplexity = {
+        **summarise(rows, size),
+        "data": str(options.data),
+        "window": window,
+        "stride": stride,
+        "bos": f"every window opens with {tokenizer.convert_ids_to_tokens(start)}, so the first token is scored too",
+        "inputs": inputs,
+    }
+    return save(job, "perplexity", figures, rows, weights)
+
+
+def _survey(options: PerplexityOptions) -> tuple[int, str]:
+    """The text's size in bytes, and its hash."""
+    size, blank, contents = 0, True, hashlib.sha256()
+    for piece in read_text(source_of(options.data), options.limit):
+        encoded = piece.encode()
+        size, blank = size + len(encoded), blank and piece.isspace()
+        contents.update(encoded)
+    if blank:
+        raise UserError(f"There is no text to score in {options.data}. Pass other --data, or a larger --lines.")
+    return size, contents.hexdigest()
+
+
+def _geometry(options: PerplexityOptions, longest: int) -> tuple[int, int]:
+    window = options.window or min(WINDOW, longest)
+    if window > longest:
+        raise UserError(f"--window {window} is longer than this model's context. Pass {longest} or less.")
+    if (options.stride or 0) > window:
+        raise UserError(f"--stride {options.stride} would skip tokens. Pass at most the window, {window}.")
+    return window, options.stride or max(1, window // 2)

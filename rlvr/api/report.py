@@ -1,0 +1,102 @@
+"""`rlvr report`: gather what one run or several have saved, compare the runs, and write one HTML page."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import cast
+
+from rlvr.api.options import ReportOptions, takes
+from rlvr.api.resolve import configured
+from rlvr.config import several
+from rlvr.errors import UserError
+from rlvr.evaluation.stats import compare
+from rlvr.files import replacing
+from rlvr.model.adapter import adapter_digest
+from rlvr.reporting.page import RunReport, render
+from rlvr.runs.figures import ARMS, Evaluation, lift_record
+from rlvr.runs.folder import DEFAULT, Run
+from rlvr.runs.results import WITHOUT_RUN, main_evaluation, results_of
+from rlvr.runs.summaries import Comparison, Report
+
+
+@takes(ReportOptions)
+def report(options: ReportOptions) -> Report:
+    """Write one HTML page about a run, or compare runs."""
+    options = configured(options)
+    runs = [Run(Path(path).expanduser()) for path in (*(several(options.run) or [DEFAULT]), *several(options.compare))]
+    if len({run.path.resolve() for run in runs}) < len(runs):
+        raise UserError("A run is named twice. Give --run and --compare different runs.")
+    named = bool(options.run) or len(runs) > 1
+    first, *others = (_gather(run, name, named) for run, name in zip(runs, _names(runs), strict=True))
+    comparison = _compare([first, *others]) if others else None
+    path = Path(options.output or (runs[0].report if first.record else WITHOUT_RUN / "report.html")).expanduser()
+    if path.is_dir():
+        path /= "report.html"
+    page = render(first, others, comparison)
+    with replacing(path) as file:
+        file.write(page)
+    return {
+        "report": str(path.resolve()),
+        "evaluation": cast(Evaluation, first.evaluation.result) if first.evaluation else None,
+        "results": [saved.name for saved in first.current],
+        "stale": [saved.name for saved in first.stale],
+        "comparison": comparison,
+    }
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    names = [run.path.resolve().name for run in runs]
+    return names if len(set(names)) == len(names) else [str(run.path) for run in runs]
+
+
+def _gather(run: Run, name: str, named: bool) -> RunReport:
+    results = results_of(run, named)
+    evaluation = main_evaluation(results, run)
+    history = run.history() if run.exists else []
+    if not results and not history:
+        raise UserError(f"{run.path} has nothing to report yet. Train it, then run `rlvr eval`.")
+    held, measured = adapter_digest(run.lora), [saved for saved in results if saved.weights]
+    of_held = [saved for saved in measured if saved.weights == ("adapter", held)]
+    lead = evaluation or next(iter(of_held or measured), None)
+    if not run.exists:
+        name = lead.result["model"]["name"] if lead else str(WITHOUT_RUN)
+    return RunReport(
+        name=name,
+        record=run.read() if run.exists else None,
+        history=history,
+        evaluation=evaluation,
+        rows=evaluation.rows() if evaluation else [],
+        current=[saved for saved in results if not saved.stale_beside(lead)],
+        stale=[saved for saved in results if saved.stale_beside(lead)],
+        other_adapter=bool(lead and held and lead.result["adapter"] != held),
+    )
+
+
+def _compare(runs: Sequence[RunReport]) -> Comparison:
+    """Each run's lift, and its tuned model against the first run's, all on the same problems."""
+    for run in runs:
+        if run.evaluation is None or "tuned" not in run.evaluation.result:
+            raise UserError(f"{run.name} has no evaluation to compare. Run `rlvr eval` on it first.")
+    shared = set.intersection(*({row["id"] for row in run.rows} for run in runs))
+    if not shared:
+        raise UserError(
+            f"The evaluations of {', '.join(run.name for run in runs)} have no problem in common. "
+            "Compare runs that were evaluated on the same test set."
+        )
+    base, tuned = (
+        [{row["id"]: row[arm]["correct"] for row in run.rows if row["id"] in shared} for run in runs] for arm in ARMS
+    )
+    return {
+        "n": len(shared),
+        "runs": [
+            {
+                "name": run.name,
+                "evaluated": len(run.rows),
+                "base": {"pass_at_1": fmean(base[index].values())},
+                "tuned": {"pass_at_1": fmean(tuned[index].values())},
+                **lift_record(compare(base[index], tuned[index])),
+                "against_first": lift_record(compare(tuned[0], tuned[index])) if index else None,
+            }
+            for index, run in enumerate(runs)
+        ],
+    }

@@ -1,0 +1,167 @@
+"""From a command's options to its settings. Later layers win: a preset or a run, `defaults`, `--config`, flags."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic
+
+from rlvr import hardware
+from rlvr.api.options import DoctorOptions, EvalOptions, O, Options, TrainOptions, every_field
+from rlvr.config import DataSettings, Role, Settings, build, check_known, flag, only, plain, preset_layer, preset_name
+from rlvr.data import BUILT_IN
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.rewards.user_function import user_function
+from rlvr.runs.folder import Run
+from rlvr.runs.records import RunRecord
+from rlvr.runs.results import WITHOUT_RUN
+from rlvr.task import source_of
+from rlvr.training.resuming import previous
+
+
+@dataclass(frozen=True)
+class Job(Generic[O]):
+    """One command, with nothing left to decide."""
+
+    options: O
+    """With what the config file adds."""
+    settings: Settings
+    chosen: Json
+    """The settings that the user chose, in any layer."""
+    preset: str
+    run: Run | None
+    """None for a model that is measured alone."""
+    record: RunRecord | None
+    """Of the run that is measured."""
+
+    @property
+    def evals(self) -> Path:
+        return self.run.evals if self.run else WITHOUT_RUN
+
+
+def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
+    """A measure that needs no model uses the default run only if there is one."""
+    defaults, file, flags = _layers(options)
+    options = _merged(options, defaults, file, flags)
+    run, record = options.folder, None
+    trains = isinstance(options, TrainOptions | DoctorOptions)
+    alone = not trains and not options.run and ("model" in flags or not (needs_model or run.exists))
+    if not (trains or alone):
+        record = run.read()
+        # The run has its own model, data and prompt. It cannot hold data that was an object.
+        held = not record["settings"]["data"].startswith("<")
+        defaults = only({"verifier"} if held else {"verifier", "data"}, defaults)
+        options = _merged(options, defaults, file, flags)
+    chosen = only(Settings, layered(defaults, file, flags))
+    asked = options.given.get("preset", "auto")
+    if record:
+        preset, start = record["preset"], _as_trained(record)
+    else:
+        preset = preset_name(_preset_in_use(options) if trains and asked == "auto" else asked)
+        start = preset_layer(preset, chosen.get("data"))
+        if alone and asked == "auto" and chosen.get("data", "demo") != "demo":
+            start = start | {"shots": 0}  # other data may have no train split to take an example from
+    return Job(options, build(Settings, layered(start, chosen)), chosen, preset, None if alone else run, record)
+
+
+def configured(options: O) -> O:
+    """The options with what the config file adds, for a command that needs no settings."""
+    return _merged(options, *_layers(options))
+
+
+def layered(*layers: Json) -> Json:
+    """A layer that names another model or other data drops what described the earlier one."""
+    merged: Json = {}
+    for layer in layers:
+        changed = {key for key in layer if key in merged and plain(layer[key]) != plain(merged[key])}
+        if "max_tokens" in layer:  # so that --max-tokens is the budget of whichever command it is given to
+            merged.pop("train_max_tokens", None)
+        if "model" in changed:
+            merged.pop("revision", None)
+        if "data" in changed:
+            merged = {key: value for key, value in merged.items() if key not in DataSettings.model_fields}
+        merged |= layer
+    return merged
+
+
+def _layers(options: Options) -> list[Json]:
+    defaults = build(Settings, options.defaults or {}, " in the defaults").given
+    flags = {key: value for key, value in options.given.items() if key != "defaults"}
+    return [_portable(_respelled(layer, options)) for layer in (defaults, _read_config(options), flags)]
+
+
+def _merged(options: O, *layers: Json) -> O:
+    return build(type(options), only(type(options), layered(*layers)))
+
+
+def _read_config(options: Options) -> Json:
+    """Keys that only other commands take are passed over."""
+    if (path := options.config) is None:
+        return {}
+    try:
+        file = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read --config {path}: {error}. It should be a UTF-8 TOML file.") from None
+    spellings = {"json": "as_json", "limit": "train_limit"}
+    values, where = {spellings.get(key, key.replace("-", "_")): value for key, value in file.items()}, f" in {path}"
+    if consent := sorted(EvalOptions.named(Role.CONSENT) & values.keys()):
+        raise UserError(f"No file can agree to run code. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}.")
+    check_known(values, every_field() - {"config", "defaults", "same_process"}, where)
+    return {
+        key: value
+        for kind in (Settings, type(options))
+        for key, value in build(kind, only(kind, values), where).given.items()
+    }
+
+
+def _respelled(layer: Json, options: Options) -> Json:
+    for other, name in options.synonyms.items():
+        if other in layer and layer.get(name, layer[other]) != layer[other]:
+            raise UserError(f"{flag(other)} and {flag(name)} are one setting here. Give only one of them.")
+    return {options.synonyms.get(key, key): value for key, value in layer.items()}
+
+
+def _portable(layer: Json) -> Json:
+    """With paths that mean the same files from another working directory, and objects under their labels."""
+    layer = dict(layer)
+    if "model" in layer:
+        layer["model"] = _absolute(layer["model"])
+    if "data" in layer:
+        source = source_of(layer["data"])
+        layer["data"] = _absolute(source) if isinstance(source, str) and source not in BUILT_IN else source
+    if "verifier" in layer:
+        layer["verifier"] = _function(layer["verifier"])
+    if "reward" in layer:
+        layer["reward"] = tuple(map(_function, layer["reward"]))
+    return layer
+
+
+def _function(given: Any) -> Any:
+    if callable(given):
+        return user_function(given)
+    return _absolute(given) if isinstance(given, str) and ":" in given else given
+
+
+def _absolute(name: str) -> str:
+    for path, suffix in ((name, ""), (name.rpartition(":")[0], name[name.rfind(":") :])):
+        if path and os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 (any string may come)
+            return f"{Path(path).expanduser().resolve()}{suffix}"
+    return name
+
+
+def _as_trained(record: RunRecord) -> Json:
+    here: Json = {"gpu_memory": None, "revision": record["model"]["revision"]}
+    if set(record["hardware"]["gpus"]) != {gpu.name for gpu in hardware.gpus()}:
+        here |= {"backend": "auto", "dtype": "auto", "tensor_parallel": 1}
+    return record["settings"] | here
+
+
+def _preset_in_use(options: Options) -> str | None:
+    """That of the run which this command would carry on, whatever this machine or release would choose."""
+    try:
+        old = previous(options.folder)
+    except UserError:  # the command says what is wrong with the folder, unless it is to overwrite it
+        return None
+    replaced = old and old["finished"] and options.given.get("overwrite")
+    return old["preset"] if old and not replaced else None

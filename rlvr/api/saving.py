@@ -1,0 +1,69 @@
+"""What a saved result says about itself: its name, the weights it measured, and the command that repeats it."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, cast
+
+from rlvr.api.resolve import Job
+from rlvr.config import DataSettings, ModelSettings, Role, Settings, flag, only, plain
+from rlvr.console import note
+from rlvr.evaluation.arms import Weights
+from rlvr.files import Json, digest
+from rlvr.runs.figures import Result
+from rlvr.runs.results import R, open_result, save_result
+
+
+def save(job: Job[Any], kind: str, figures: R, rows: Iterable[Mapping[str, Any]], weights: Weights | None) -> R:
+    return save_result(job.evals, cast(R, {**figures, **_about(job, kind, weights)}), rows)
+
+
+def saved_before(job: Job[Any], kind: str, inputs: str, weights: Weights) -> Result | None:
+    """The result of an earlier command, if it had the same weights, engine and `inputs` hash."""
+    about: Result = {**_about(job, kind, weights), "inputs": inputs}
+    folder = job.evals / about["name"]
+    if job.options.fresh or not (folder / "results.json").exists():
+        return None
+    result = open_result(folder).result
+    if any(result.get(key) != about.get(key) for key in ("model", "adapter", "backend", "inputs")):
+        return None
+    note(f"Reusing the scores in {folder}")
+    return {**result, "samples": str((folder / "samples.jsonl").resolve())}
+
+
+def _about(job: Job[Any], kind: str, weights: Weights | None) -> Result:
+    """Other options give another name, so a quick look never replaces the full result."""
+    options = job.options
+    asked = {key: value for key, value in plain(options.given).items() if key not in options.named(Role.ONCE)}
+    # Perplexity and choice have a --data and --shots of their own, which owe nothing to the run's.
+    inherited = Settings if isinstance(options, DataSettings) else ModelSettings
+    trained = only(inherited, job.record["settings"]) | {"preset": job.preset} if job.record else {}
+    silent = options.named(Role.MACHINE, Role.CONSENT, Role.CALL)
+    telling = {key: value for key, value in asked.items() if key not in silent and trained.get(key) != value}
+    data = "rows" if telling.get("data", "").startswith("<") else Path(telling.get("data", "")).name.partition(".")[0]
+    name = re.sub(r"[^\w-]", "_", "-".join(filter(None, [kind, data, digest(telling)[:6] if telling else ""])))
+    about: Result = {"kind": kind, "name": name, "command": command_line(kind, asked), "options": telling}
+    if weights is None:
+        return about
+    adapter = weights.adapter.digest if weights.adapter else None
+    return {**about, "model": weights.model.record, "adapter": adapter, "backend": weights.backend}
+
+
+def command_line(command: str, values: Json) -> str:
+    return shlex.join(["rlvr", command, *arguments(values)])
+
+
+def arguments(values: Json) -> list[str]:
+    """Options as the flags that would set them."""
+    words = []
+    for name, value in plain(values).items():
+        if value is None or (value is False and name not in Settings.model_fields):
+            continue
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            for item in value if isinstance(value, list) else [value]:
+                joined = str(item).startswith("-") or item == ""
+                words += [f"{flag(name)}={item}"] if joined else [flag(name), str(item)]
+    return words

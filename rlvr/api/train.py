@@ -1,0 +1,126 @@
+"""`rlvr train`: check everything that can be checked, then train or resume, and write the run folder."""
+
+from contextlib import nullcontext
+from functools import partial
+from importlib.util import find_spec
+
+from rlvr import hardware
+from rlvr.api.child import call_apart
+from rlvr.api.options import CodeConsent, TrainOptions, takes
+from rlvr.api.resolve import Job, resolve
+from rlvr.api.saving import command_line
+from rlvr.config import Settings, only
+from rlvr.console import note, warn
+from rlvr.data.leaks import leaks
+from rlvr.errors import UserError
+from rlvr.model import open_model
+from rlvr.model.engines import close_engine
+from rlvr.prompt import Prompter, design_prompt
+from rlvr.rewards import check_golds, load_reward
+from rlvr.runs.folder import Run
+from rlvr.runs.records import Prompt, RunRecord
+from rlvr.runs.summaries import Training
+from rlvr.task import Task, open_verifier, splits_of
+from rlvr.training import checkpoints, memory
+from rlvr.training.plan import Plan, make_plan
+from rlvr.training.policy import open_backend
+from rlvr.training.resuming import describe, is_under_way, previous, resume_point
+
+
+@takes(TrainOptions)
+def train(options: TrainOptions) -> Training:
+    """Train a LoRA adapter with GRPO, or resume."""
+    return train_job(resolve(options))
+
+
+def train_job(job: Job[TrainOptions], prompt: Prompt | None = None) -> Training:
+    """Where it would keep a GPU's memory or leave the libraries patched, training gets a process of its own."""
+    backend = hardware.training_backend(job.settings.backend)
+    close_engine()
+    work = partial(_train, job, backend, prompt)
+    harmless = backend == "transformers" and not hardware.gpus()
+    return work() if harmless or job.options.same_process or hardware.world_size() > 1 else call_apart(work)
+
+
+def prepare(settings: Settings, consent: CodeConsent, backend: str, prompt: Prompt | None = None) -> Plan:
+    """Quick checks come first, and no weights load here."""
+    if settings.report_to != "none" and find_spec(settings.report_to) is None:
+        raise UserError(f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}")
+    splits = splits_of(settings)
+    sandboxed = not consent.unsafe_no_sandbox
+    verifier = open_verifier(settings.verifier, splits, allow_code=consent.allow_code, sandboxed=sandboxed)
+    shaping = tuple(map(load_reward, settings.reward))
+    check_golds(verifier, [problem.answer for problem in (*splits.train, *splits.validation, *splits.test)])
+    if leaked := leaks(splits.test, splits):
+        warn(
+            f"{len(leaked)} of {len(splits.test)} test problems overlap the train split. Evaluation will also "
+            "give the lift without them, and `rlvr contamination` shows them."
+        )
+    open_backend(backend)  # before the tokenizer, which imports Transformers
+    model = open_model(settings)
+    prompt = prompt or design_prompt(model, settings, splits.train, code=splits.kind == "code")
+    return make_plan(settings, Task(splits, Prompter(model, prompt), verifier, shaping))
+
+
+def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Training:
+    options, settings, run, writes = job.options, job.settings, job.options.folder, hardware.rank() == 0
+    note(f"Preset {job.preset}: {settings.model} on {settings.data}. Back end: {backend}, on {hardware.describe()}.")
+    old = None if options.overwrite else previous(run)
+    if old and settings.model == old["settings"]["model"] and not settings.revision:
+        settings = settings.model_copy(update={"revision": old["model"]["revision"]})
+    if hardware.gpus():
+        fits, estimate = memory.assess(settings, backend)
+        (note if fits else warn)(estimate)
+    plan = prepare(settings, options, backend, old["prompt"] if old else prompt)
+    command = command_line("train", {"preset": job.preset} | job.chosen | only(CodeConsent, options.given))
+    record = describe(plan, backend, job.preset, command)
+
+    with run.lock() if writes else nullcontext():
+        if options.overwrite and not is_under_way(run, record):
+            old = None
+            if writes:
+                run.clear()
+        else:
+            old = previous(run)  # again, since another trainer may have written
+        start = resume_point(run, old, record) if old else None
+        record["finished"] = done = old["finished"] if old else None
+        if old and done and done["steps"] == settings.steps and run.lora.exists():
+            note(f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on.")
+            if writes:  # the same files may have new paths
+                paths = only({"settings", "model", "verifier", "rewards"}, record)
+                run.write(old | paths)  # type: ignore[arg-type]
+        else:
+            _carry_out(plan, backend, run, record, start)
+    return _summary(run) if writes else {}
+
+
+def _carry_out(plan: Plan, backend: str, run: Run, record: RunRecord, start: checkpoints.Checkpoint | None) -> None:
+    from rlvr.training.fit import fit
+
+    settings, writes = plan.settings, hardware.rank() == 0
+    if start:
+        note(f"Resuming from step {start.step}")
+    if not start or start.step < settings.steps:
+        policy = open_backend(backend).load_policy(plan)
+        if writes:
+            run.write(record)
+        fit(plan, policy, run, start)
+        del policy
+        hardware.release_memory()
+    if not writes:
+        return
+    best = checkpoints.best_step(run.history()) if settings.keep == "best" else None
+    kept = (checkpoints.load(run, best) if best else None) or checkpoints.load(run, settings.steps)
+    if kept is None:
+        raise UserError(
+            f"The last checkpoint in {run.path} cannot be read back. Check the disk and repeat the command."
+        )
+    checkpoints.publish(run, kept, plan.model.name, None if plan.model.is_local else plan.model.revision)
+    run.write({**record, "finished": {"steps": settings.steps, "adapter_step": kept.step}})
+
+
+def _summary(run: Run) -> Training:
+    finished = run.read()["finished"]
+    assert finished is not None
+    validation = {str(row["step"]): row["validation"] for row in run.history() if "validation" in row}
+    return {"run": str(run.path), "adapter": str(run.lora), **finished, "validation": validation}

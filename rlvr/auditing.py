@@ -1,0 +1,180 @@
+"""From measurements to verdicts. Every threshold of the audit is in this file."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlvr.reporting.numbers import interval, p_value, percent, points
+from rlvr.runs.figures import Choice, PassAtK, Perplexity, Status, estimate_of
+from rlvr.types import Estimate
+
+LEAKY = 0.1
+"""With this share of it flagged, a test set is no longer held out."""
+WORSE_PERPLEXITY = 1.05
+WORSE_ACCURACY = -0.05
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    figure: str
+    sentence: str
+
+
+def not_run(reason: str) -> Finding:
+    return Finding("not run", "", reason)
+
+
+def noise(lift: Estimate, detectable: float) -> Finding:
+    figure = f"{_figure(lift)}, {p_value(lift.p_value or 0)}; detects {detectable * 100:.1f} pts"
+    if _real(lift):
+        return Finding("holds", figure, "The lift is too large to be chance on this test set.")
+    if lift.value <= 0:
+        return Finding("fails", figure, "The tuned model is no better than the base.")
+    return Finding("inconclusive", figure, "A lift this small may be chance; more test problems would tell.")
+
+
+def format_or_truncation(headline: Estimate, answered: Estimate, doubled: Estimate | None) -> Finding:
+    budget = f"{points(doubled.value)} with twice the tokens" if doubled else "no longer budget tried"
+    return _survives(
+        headline,
+        answered,
+        f"{_figure(answered)} where both answered; {budget}",
+        "The gain is in the answers themselves.",
+        "Most of the lift comes from finishing in time or from writing a readable answer.",
+    )
+
+
+def weak_baseline(headline: Estimate, against_best: Estimate, prompt: str, score: float) -> Finding:
+    return _survives(
+        headline,
+        against_best,
+        f"{_figure(against_best)} over the base's best prompt ({prompt}, {percent(score)})",
+        "The tuned model beats the base even with the best prompt on validation.",
+        "A better prompt gives the base model most of the lift, with no training.",
+    )
+
+
+def sharpening(result: PassAtK) -> Finding:
+    k, base, tuned = str(result["draws"]), result["base"], result["tuned"]
+    gain = estimate_of(result["lift_at_k"][k])
+    scores = " to ".join(percent(arm["pass_at_k"][k]) for arm in (base, tuned))
+    figure = f"pass@{k} {scores} ({interval(gain.ci)})"
+    if base["majority"] is not None:
+        figure += f"; the base's majority vote {percent(base['majority'])}"
+    if _real(gain):
+        return Finding("holds", figure, f"The tuned model solves problems that the base misses in {k} tries.")
+    if gain.value <= 0:
+        return Finding(
+            "fails",
+            figure,
+            f"Given {k} tries the base solves as many, so training at most made its right answers likelier.",
+        )
+    return Finding("inconclusive", figure, f"Given {k} tries, the gap between the two may be chance.")
+
+
+def leakage(headline: Estimate, unflagged: Estimate | None) -> Finding:
+    flagged = headline.n - (unflagged.n if unflagged else 0)
+    figure = f"{flagged} of {headline.n} flagged"
+    if unflagged is None or flagged >= LEAKY * headline.n:
+        rest = f"; {_figure(unflagged)} without them" if unflagged else ""
+        return Finding(
+            "fails",
+            figure + rest,
+            "Training saw so much of the test set that its score is not a held-out one.",
+        )
+    if not flagged:
+        return Finding("holds", figure, "No test problem is in the train split; pretraining data cannot be checked.")
+    return _survives(
+        headline,
+        unflagged,
+        f"{figure}; {_figure(unflagged)} without them",
+        "The lift stands without the problems that overlap the train split.",
+        "Most of the lift is on problems that overlap the train split.",
+    )
+
+
+def transfer(headline: Estimate, other: Estimate, name: str) -> Finding:
+    return _survives(
+        headline,
+        other,
+        f"{_figure(other)} on {name}",
+        "The lift carries over to this other test set.",
+        "Most of the lift does not carry over to this other test set.",
+    )
+
+
+def perplexity(result: Perplexity) -> Finding:
+    figure = f"perplexity {result['base']['perplexity']:.2f} to {result['tuned']['perplexity']:.2f}"
+    figure += f" on {result['tokens']:,} tokens"
+    low, high = result["ratio_ci"] or (0, float("inf"))
+    margin = f"{WORSE_PERPLEXITY - 1:.0%}"
+    if high < WORSE_PERPLEXITY:
+        return Finding("holds", figure, f"Perplexity on this text rose by less than {margin}, if at all.")
+    if low > WORSE_PERPLEXITY:
+        return Finding("fails", figure, f"Perplexity on this text rose by more than {margin}.")
+    return Finding("inconclusive", figure, f"A rise of {margin} can be neither shown nor ruled out; use more text.")
+
+
+def multiple_choice(result: Choice) -> Finding:
+    base, (low, high) = result["base"], result["lift_ci"]
+    figure = f"accuracy {percent(base['accuracy'])} to {percent(result['tuned']['accuracy'])} ({interval((low, high))})"
+    if high < 0:
+        return Finding("fails", figure, "The tuned model answers fewer of these questions correctly.")
+    if base["dominant"]:
+        return Finding(
+            "inconclusive",
+            figure,
+            f"The base model mostly answers {base['dominant']}, so there is little to forget.",
+        )
+    if low > WORSE_ACCURACY:
+        return Finding("holds", figure, f"Accuracy fell by less than {-WORSE_ACCURACY * 100:.0f} pts, if at all.")
+    return Finding("inconclusive", figure, "A fall can be neither shown nor ruled out; use more questions.")
+
+
+def control(headline: Estimate, own: Estimate, against_control: Estimate, reward: str) -> Finding:
+    return _survives(
+        headline,
+        against_control,
+        f"control minus base {points(own.value)}; tuned minus control {_figure(against_control)}",
+        f"Training on {reward} does not reproduce the lift.",
+        f"Training on {reward} reproduces most of the lift.",
+    )
+
+
+def no_format_reward(headline: Estimate) -> Finding:
+    status: Status = "holds" if _real(headline) else "inconclusive"
+    return Finding(status, "none was paid", "The prompt asks for no format, so no format reward explains the lift.")
+
+
+def summary(statuses: Sequence[str]) -> str:
+    counts = Counter(statuses)
+    tally = ", ".join(
+        f"{counts[s]} {word}"
+        for s, word in (("holds", "hold"), ("fails", "fail"), ("inconclusive",) * 2, ("not run",) * 2)
+    )
+    if statuses[0] != "holds":
+        return f"No lift has been shown ({tally})."
+    rest = "but read the checks that fail" if counts["fails"] else "and no check explains it away"
+    return f"The lift is not noise, {rest} ({tally})."
+
+
+def _survives(headline: Estimate, remaining: Estimate, figure: str, holds: str, fails: str) -> Finding:
+    """Fails when what remains is surely under half of the lift. Holds when it is real and at least half."""
+    if _real(headline) and remaining.ci[1] < headline.value / 2:
+        return Finding("fails", figure, fails)
+    if _real(remaining) and remaining.value >= headline.value / 2:
+        return Finding("holds", figure, holds)
+    if _real(remaining):
+        return Finding("inconclusive", figure, "A real gain remains, but it may be under half of the lift.")
+    if not _real(headline):
+        return Finding("inconclusive", figure, "There is no clear lift to explain.")
+    return Finding("inconclusive", figure, "What remains of the lift may be chance.")
+
+
+def _real(lift: Estimate) -> bool:
+    return lift.significant and lift.value > 0
+
+
+def _figure(lift: Estimate) -> str:
+    return f"{points(lift.value)} ({interval(lift.ci).removesuffix(' pts')})"

@@ -1,0 +1,122 @@
+"""The command line: parse flags, call the function, and print its result."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+from rlvr import hardware
+from rlvr.api.audit import audit
+from rlvr.api.choice import choice
+from rlvr.api.contamination import contamination
+from rlvr.api.doctor import doctor
+from rlvr.api.evaluate import evaluate
+from rlvr.api.export import export
+from rlvr.api.judge import judge
+from rlvr.api.passk import passk
+from rlvr.api.perplexity import perplexity
+from rlvr.api.report import report
+from rlvr.api.resolve import configured
+from rlvr.api.run import run
+from rlvr.api.samples import samples
+from rlvr.api.train import train
+from rlvr.cli.checkout import run_checkout
+from rlvr.cli.endings import ending_well
+from rlvr.experiment import settings_of
+from rlvr.reporting.views import VIEWS
+
+COMMANDS: dict[str, Any] = {
+    "run": run,
+    "train": train,
+    "eval": evaluate,
+    "samples": samples,
+    "audit": audit,
+    "report": report,
+    "passk": passk,
+    "perplexity": perplexity,
+    "choice": choice,
+    "judge": judge,
+    "contamination": contamination,
+    "export": export,
+    "doctor": doctor,
+}
+CHECKOUT = "RLVR_EXPERIMENT"
+"""Set by scripts/run, so that `rlvr run` goes through the train.py and eval.py of that folder."""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    app = _app("rlvr", "Train with GRPO against a verifier, and measure a lift you can believe.")
+    for order, (name, work) in enumerate(COMMANDS.items()):
+        if name == "run" and CHECKOUT in os.environ:
+            work = partial(run_checkout, Path(os.environ[CHECKOUT]))
+        app.command(_entry(name, work), name=name, help=COMMANDS[name].__doc__, sort_key=order)
+    with ending_well():
+        app(argv, exit_on_error=False, print_error=False)
+
+
+def with_flags(command: str, work: Callable[..., Any]) -> None:
+    """Call `work` with this process's flags, which are those of `rlvr COMMAND`, and print its result as that would."""
+    app = _app(f"python {command}.py", COMMANDS[command].__doc__)
+    app.default(_entry(command, work))
+    with ending_well():
+        app(exit_on_error=False, print_error=False)
+
+
+def script(name: str, *experiment: ModuleType) -> None:
+    """What the first release's train.py and eval.py call."""
+    with_flags(name, lambda **flags: COMMANDS[name](defaults=settings_of(*experiment), **flags))
+
+
+def _app(name: str, summary: str) -> App:
+    style = Parameter(show_default=False, negative_iterable=(), negative_none=())
+    return App(
+        name=name,
+        help=summary,
+        help_format="plaintext",
+        default_parameter=style,
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+
+
+def _entry(command: str, work: Callable[..., Any]) -> Callable[..., None]:
+    kind = COMMANDS[command].options
+    alone = {"same_process": True} if command == "train" else {}  # nothing follows it in this process
+
+    def entry(*, options: Any = None) -> None:
+        options = options or kind()
+        with _stdout_to_stderr():
+            result = work(**options.given | alone)
+        if hardware.rank() != 0:
+            return
+        if configured(options).as_json:
+            print(json.dumps(result))
+        else:
+            VIEWS[command](result)
+        if result.get("ok") is False:
+            sys.exit(2)
+
+    entry.__annotations__["options"] = Annotated[kind, Parameter(name="*")]
+    return entry
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Unsloth and vLLM print as they go, from C and from child processes too. Stdout is for results."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,29 @@
+"""`rlvr run` through a checkout's own train.py and eval.py, so that every edit to the five files counts."""
+
+import json
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from rlvr.api.child import run_python
+from rlvr.api.options import RunOptions
+from rlvr.api.run import run_with
+from rlvr.api.saving import arguments
+from rlvr.config import build
+from rlvr.runs.figures import Evaluation
+
+
+def run_checkout(folder: Path, **flags: Any) -> Evaluation:
+    return run_with(partial(_train, folder), partial(_evaluate, folder), build(RunOptions, flags))
+
+
+def _train(folder: Path, **flags: Any) -> None:
+    run_python([str(folder / "train.py"), *arguments(flags)], stdout=2)
+
+
+def _evaluate(folder: Path, **flags: Any) -> Evaluation:
+    with TemporaryFile() as printed:
+        run_python([str(folder / "eval.py"), *arguments(flags), "--json"], stdout=printed.fileno())
+        printed.seek(0)
+        return json.loads(printed.readlines()[-1])  # the user's files may print too

@@ -1,0 +1,44 @@
+"""Which engine does the work. A process holds one at a time."""
+
+from typing import TYPE_CHECKING
+
+from rlvr import hardware
+from rlvr.errors import UserError
+from rlvr.model.adapter import Adapter
+from rlvr.model.engine import Engine
+from rlvr.model.source import Model
+
+if TYPE_CHECKING:  # the engines run where only torch, Transformers and PEFT are installed
+    from rlvr.config import ModelSettings
+
+_held: dict[tuple, Engine] = {}
+
+
+def open_engine(model: Model, settings: "ModelSettings", adapter: Adapter | None = None) -> Engine:
+    """This process's one engine, which starts on first use. Asking for another model closes it.
+
+    `adapter` tells vLLM which rank to make room for, which saves it a restart.
+    """
+    backend = hardware.evaluation_backend(settings.backend)
+    key = (model, backend, settings.gpu_memory, settings.tensor_parallel)
+    if key not in _held:
+        close_engine()
+        _held[key] = _new_engine(backend, model, settings, adapter)
+    return _held[key]
+
+
+def close_engine() -> None:
+    while _held:
+        _held.popitem()[1].close()
+
+
+def _new_engine(backend: str, model: Model, settings: "ModelSettings", adapter: Adapter | None) -> Engine:
+    if backend == "vllm":
+        from rlvr.model.vllm_engine import VllmEngine
+
+        return VllmEngine(model, adapter, settings.gpu_memory, settings.tensor_parallel)
+    if settings.tensor_parallel > 1:
+        raise UserError("Only vLLM spreads a model over GPUs. Pass --backend vllm, or leave out --tensor-parallel.")
+    from rlvr.model.transformers_engine import TransformersEngine
+
+    return TransformersEngine(model)

@@ -1,0 +1,150 @@
+"""A user's function, given as `file.py:function` or as itself. Each way that can fail is a message with its fix."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from rlvr.errors import UserError
+from rlvr.files import digest, file_digest
+
+COMPANIONS = ("extract_answer", "reference")
+"""Functions that serve a verifier from the same file."""
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    name: str
+    """`/path/file.py:function`; or `<object HASH>:function` where no file could give it again."""
+    digest: str
+    function: Callable[..., Any]
+    file: str
+    companions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def caller(self, required: int, optional: str | None, usage: str) -> Callable[..., Any]:
+        """Call the function with `required` arguments, and one more if it asks for `optional`.
+
+        A parameter with a default gets the extra argument only by name: `tolerance=0.01` keeps its value.
+        """
+        function, blanks = self.function, [None] * required
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # some built-in callables publish no signature
+            return lambda *arguments: function(*arguments[:required])
+        if inspect.iscoroutinefunction(function):
+            raise UserError(f"{self.name} is async. Define it as a plain function: {usage}.")
+        if optional in signature.parameters and _binds(signature, *blanks, **{str(optional): None}):
+            return lambda *arguments: function(*arguments[:required], **{str(optional): arguments[required]})
+        if _binds(signature, *blanks):
+            return lambda *arguments: function(*arguments[:required])
+        if optional and _binds(signature, *blanks, None):
+            return function
+        raise UserError(f"{self.name} takes {signature}. Define it as {usage}.")
+
+
+def user_function(given: object) -> UserFunction:
+    if isinstance(given, UserFunction):
+        return given
+    if not callable(given):
+        return _load(str(given))
+    name, namespace = getattr(given, "__name__", type(given).__name__), getattr(given, "__globals__", {})
+    in_a_file = namespace.get("__name__") != "__main__" and Path(namespace.get("__file__") or "").is_file()
+    if in_a_file and namespace.get(name) is given:
+        return function_in(namespace, name)
+    code = digest(_contents(given))
+    return UserFunction(f"<object {code}>:{name}", code, given, _file_of(given))
+
+
+def function_in(namespace: Mapping[str, Any], name: str) -> UserFunction:
+    """A function of a module that has already run."""
+    path = Path(namespace["__file__"]).resolve()
+    if not callable(function := namespace.get(name)):
+        own = [key for key, value in namespace.items() if getattr(value, "__globals__", None) is namespace]
+        fix = f"Name one that it defines: {', '.join(own)}" if own else "Define it there"
+        raise UserError(f"{path} has no function {name!r}. {fix}.")
+    companions = {key: namespace[key] for key in COMPANIONS if callable(namespace.get(key))}
+    return UserFunction(f"{path}:{name}", file_digest(path), function, namespace["__file__"], companions)
+
+
+def _load(spec: str) -> UserFunction:
+    file, _, name = spec.rpartition(":")
+    if spec.startswith("<object"):
+        raise UserError(
+            f"The run was given {name} as a Python object, which no file holds. Pass it again, "
+            "as in rlvr.evaluate(verifier=...), or name a verifier with --verifier."
+        )
+    if not file.endswith(".py") or not name.isidentifier():
+        raise UserError(f"{spec!r} does not name a function. Write it as path/to/file.py:function.")
+    path = Path(file).expanduser().resolve()
+    try:
+        source, source_digest = path.read_bytes(), file_digest(path)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path in {spec!r}.") from error
+    return function_in(vars(_execute(path, source, source_digest)), name)
+
+
+def _contents(value: Any) -> Any:
+    """A callable's code, with the numbers and strings bound into it. Whatever else it reads may change as it runs."""
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), value.co_names, _contents(value.co_consts)]
+    if isinstance(value, partial):
+        return _contents((value.func, value.args, tuple(value.keywords.items())))
+    if isinstance(value, tuple | frozenset):
+        parts = list(map(_contents, value))
+        return parts if isinstance(value, tuple) else sorted(map(str, parts))
+    if inspect.isfunction(value):
+        bound = tuple(item for item in inspect.getclosurevars(value).nonlocals.values() if not callable(item))
+        return _contents((inspect.unwrap(value).__code__, value.__defaults__, bound))
+    if callable(value):
+        code = getattr(getattr(value, "__func__", type(value).__call__), "__code__", None)
+        return [getattr(value, "__qualname__", type(value).__qualname__), _contents(code)]
+    return repr(value) if isinstance(value, str | bytes | int | float) else None
+
+
+def _file_of(function: Callable[..., Any]) -> str:
+    return function.__code__.co_filename if inspect.isfunction(function) else ""
+
+
+def describe(error: BaseException, file: str) -> str:
+    """An exception in one line, with the line of the user's file that it came through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return f"{type(error).__name__}: {error}"[:300] + (f" (line {lines[-1]})" if lines else "")
+
+
+def _binds(signature: inspect.Signature, /, *arguments: Any, **keywords: Any) -> bool:
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True
+
+
+def _execute(path: Path, source: bytes, source_digest: str) -> ModuleType:
+    """Run the file once for each version of it. No bytecode cache can stand in for what was hashed."""
+    name = f"rlvr_user_{digest([str(path), source_digest])}"
+    if name in sys.modules:
+        return sys.modules[name]
+    module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up by name
+    module.__file__ = str(path)
+    folder = str(path.parent)
+    sys.path.insert(0, folder)
+    try:
+        exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        cause = describe(error, str(path))
+        raise UserError(f"{path} failed to load: {cause}. Fix the file so that Python can import it.") from error
+    finally:
+        # Siblings stay importable, but last, so that they cannot shadow a library imported later.
+        sys.path.remove(folder)
+        if folder not in sys.path:
+            sys.path.append(folder)
+    return module

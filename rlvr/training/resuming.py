@@ -1,0 +1,107 @@
+"""What `run.json` says about a run, and whether a command may carry on the run that a folder holds."""
+
+import platform
+from contextlib import suppress
+from importlib import metadata
+
+from rlvr import hardware
+from rlvr.config import Role, Settings, flag, plain
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.runs.folder import Run
+from rlvr.runs.records import FunctionRecord, RunRecord, fingerprint
+from rlvr.training import checkpoints
+from rlvr.training.plan import Plan
+
+PACKAGES = ("rlvr", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "unsloth", "vllm")
+
+
+def describe(plan: Plan, backend: str, preset: str, command: str) -> RunRecord:
+    splits, verifier = plan.task.splits, plan.task.verifier
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "command": command,
+        "preset": preset,
+        "settings": plain(dict(plan.settings)),
+        "model": plan.model.record,
+        "prompt": plan.task.prompter.prompt,
+        "data": {
+            "kind": splits.kind,
+            "train": fingerprint(splits.train),
+            "validation": fingerprint(splits.validation),
+            "test": fingerprint(splits.test),
+        },
+        "verifier": {"name": verifier.name, "digest": verifier.digest},
+        "rewards": [{"name": reward.name, "digest": reward.digest} for reward in plan.task.shaping],
+        "backend": backend,
+        "hardware": {"processes": hardware.world_size(), "gpus": [gpu.name for gpu in hardware.gpus()]},
+        "versions": versions,
+        "finished": None,
+    }
+
+
+def previous(run: Run) -> RunRecord | None:
+    """The record of a run that has something to lose."""
+    if not run.exists and run.products:
+        raise UserError(f"{run.path} is no run, yet holds {run.products[0].name}. Pass another --run, or --overwrite.")
+    return run.read() if run.lora.exists() or checkpoints.any_sealed(run) else None
+
+
+def is_under_way(run: Run, new: RunRecord) -> bool:
+    """Whether this very run was stopped in the folder, so that repeating a command with --overwrite resumes it."""
+    try:
+        old = run.read()
+        return not old["finished"] and old["prompt"] == new["prompt"] and resume_point(run, old, new) is not None
+    except UserError:
+        return False
+
+
+def resume_point(run: Run, old: RunRecord, new: RunRecord) -> checkpoints.Checkpoint | None:
+    start = checkpoints.newest(run)
+    finished = old["finished"]["steps"] if old["finished"] else 0
+    if changes := _changes(old, new, max(finished, start.step if start else 0)):
+        raise UserError(
+            f"{run.path} holds a run with other settings: {'; '.join(changes)}. "
+            "Repeat its settings to resume it, pass another --run, or pass --overwrite to replace it."
+        )
+    if not start and 0 < finished < new["settings"]["steps"]:
+        raise UserError(
+            f"{run.path} has no sound checkpoint to go on from; its adapter is untouched. "
+            "Pass another --run, or --overwrite to train from the start."
+        )
+    return start
+
+
+def _changes(old: RunRecord, new: RunRecord, reached: int) -> list[str]:
+    before, after = old["settings"], new["settings"]
+    free = Settings.named(Role.MACHINE, Role.UPKEEP, Role.CONTENT)
+    changes = [
+        f"{flag(name)} was {before[name]}, now {value}"
+        for name, value in after.items()
+        if name not in free and before.get(name, value) != value
+    ]
+    if after["steps"] < reached:
+        changes.append(f"--steps is {after['steps']}, but the run has reached step {reached}")
+    for name, content in _contents(new).items():
+        if content != _contents(old)[name]:
+            was, now = (old["model"]["dtype"], content) if name == "dtype" else (before[name], after[name])
+            changes.append(
+                f"{flag(name)} was {was}, now {now}" if was != now else f"the contents of {flag(name)} changed"
+            )
+    return changes
+
+
+def _contents(record: RunRecord) -> Json:
+    def code(function: FunctionRecord) -> tuple[str, str | None]:
+        return function["name"].rpartition(":")[2], function["digest"]
+
+    return {
+        "model": record["model"]["revision"],
+        "dtype": record["model"]["dtype"],
+        "data": record["data"],
+        "verifier": code(record["verifier"]),
+        "reward": list(map(code, record["rewards"])),
+    }
