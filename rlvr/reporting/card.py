@@ -1,17 +1,20 @@
-"""The model card of an exported model, and the terminal view of the export."""
+"""The model card of an exported model."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
-from rlvr.files import Json
+from rlvr.reporting import metrics
 from rlvr.reporting.lift import verdict
-from rlvr.reporting.terminal import interval, percent, points, say
+from rlvr.runs.figures import Audit, Choice, Evaluation, Perplexity, Result, arms_in
+from rlvr.runs.records import RunRecord
 
 
-def model_card(record: Json, results: Sequence[Json], logit_error: float) -> str:
+def model_card(record: RunRecord, results: Sequence[Result], logit_error: float) -> str:
     """Paths of the exporter's machine are cut to their last part, since a card is for sharing."""
     name, settings = record["model"]["name"], record["settings"]
     base = _public(name)
+    steps = record["finished"]["adapter_step"] if record["finished"] else settings["steps"]
     lines = [
         "---",
         *([f"base_model: {name}"] if base == name else []),
@@ -20,8 +23,7 @@ def model_card(record: Json, results: Sequence[Json], logit_error: float) -> str
         "---",
         f"# {base}, tuned on {_public(settings['data'])}",
         "",
-        f"A rank {settings['rank']} LoRA adapter, trained with GRPO for "
-        f"{(record['finished'] or {}).get('adapter_step', settings['steps'])} steps and merged into {base} "
+        f"A rank {settings['rank']} LoRA adapter, trained with GRPO for {steps} steps and merged into {base} "
         f"(revision {record['model']['revision']}), whose licence applies. "
         f"The merged logits match base plus adapter to {logit_error:.1g} on average.",
         "",
@@ -37,31 +39,25 @@ def model_card(record: Json, results: Sequence[Json], logit_error: float) -> str
     return "\n".join(lines) + "\n"
 
 
-def show_export(result: Json) -> None:
-    say(f"model: {result['output']} ({result['dtype']})")
-    say(
-        f"Its logits are within {result['logit_error']:.2g} of base plus adapter on average; "
-        f"the adapter moves them by {result['adapter_effect']:.2g}."
-    )
-
-
-def _measured(result: Json) -> list[str]:
-    if result["kind"] == "audit":
-        return [
-            f"- Audit: {result['summary']}",
-            *(f"  - {check['doubt']}: {check['status']}" for check in result["checks"]),
-        ]
+def _measured(result: Result) -> list[str]:
     data = _public(result.get("data", ""))
-    if result["kind"] == "eval":
-        scores = " to ".join(percent(result[arm]["pass_at_1"]) for arm in ("base", "tuned"))
-        change = f"{points(result['lift'])}, 95% interval {interval(result['lift_ci'])}"
-        return [f"- pass@1 on {result['n']} problems of {data}: {scores} ({change}). {verdict(result)}"]
-    if result["kind"] == "perplexity":
-        return [f"- Perplexity on {data}: {result['base']['perplexity']:.2f} to {result['tuned']['perplexity']:.2f}."]
-    if result["kind"] == "choice":
-        return [
-            f"- Accuracy on {data}: {percent(result['base']['accuracy'])} to {percent(result['tuned']['accuracy'])}."
-        ]
+    match result["kind"]:
+        case "audit":
+            audit = cast(Audit, result)
+            return [
+                f"- Audit: {audit['summary']}",
+                *(f"  - {one['doubt']}: {one['status']}" for one in audit["checks"]),
+            ]
+        case "eval":
+            evaluation = cast(Evaluation, result)
+            metric = metrics.of_evaluation(evaluation)[0]
+            scores = f"{' to '.join(metric.values)} ({metric.change}, 95% interval {metric.interval})"
+            return [f"- pass@1 on {evaluation['n']} problems of {data}: {scores}. {verdict(evaluation)}"]
+        case "perplexity":
+            base, tuned = (cast(Perplexity, result)[arm]["perplexity"] for arm in arms_in(result))
+            return [f"- Perplexity on {data}: {base:.2f} to {tuned:.2f}."]
+        case "choice":
+            return [f"- Accuracy on {data}: {' to '.join(metrics.of_choice(cast(Choice, result)).values)}."]
     return []
 
 

@@ -1,128 +1,73 @@
-"""The terminal views of perplexity, multiple choice, pass@k, contamination and the audit."""
+"""The metrics in each kind of result, as text. The terminal, the page and the model card each lay them out."""
 
-from collections import Counter
+from dataclasses import dataclass, replace
 
-from rlvr.files import Json
-from rlvr.reporting.terminal import interval, p_value, percent, points, say, table
+from rlvr.reporting.numbers import interval, percent, points
+from rlvr.runs.figures import Choice, Evaluation, Lift, PassAtK, Perplexity, arms_in, estimate_of
+from rlvr.types import Estimate
 
-SHOWN_HITS = 20
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    values: list[str]
+    """Of the base, then of the tuned model if there is one."""
+    change: str = ""
+    interval: str = ""
+    tone: str = ""
+
+    @property
+    def row(self) -> list[str]:
+        return [self.name, *self.values]
 
 
-def show_perplexity(result: Json) -> None:
-    for arm in _arms(result):
-        say(f"{arm:5} perplexity: {result[arm]['perplexity']:.4f}  bits per byte: {result[arm]['bits_per_byte']:.4f}")
+def tone(gain: Estimate) -> str:
+    """`good` or `bad` only where the change is too large to be chance."""
+    if not gain.significant:
+        return ""
+    return "good" if gain.value > 0 else "bad"
+
+
+def rate(name: str, rates: list[float], lift: Lift | None = None) -> Metric:
+    values = [percent(each) for each in rates]
+    if not lift or "lift" not in lift:
+        return Metric(name, values)
+    return Metric(name, values, points(lift["lift"]), interval(lift["lift_ci"]), tone(estimate_of(lift)))
+
+
+def of_evaluation(result: Evaluation) -> list[Metric]:
+    arms = [result[arm] for arm in arms_in(result)]
+    return [
+        rate("pass@1", [arm["pass_at_1"] for arm in arms], result),
+        rate("right, in tags", [arm["tags_only"] for arm in arms]),
+        rate("cut off", [arm["cut_off"] for arm in arms]),
+        rate("no usable answer", [arm["no_answer"] for arm in arms]),
+        Metric("mean tokens", [f"{arm['mean_tokens']:.1f}" for arm in arms]),
+    ]
+
+
+def of_passk(result: PassAtK, k: str) -> Metric:
+    rates = [result[arm]["pass_at_k"][k] for arm in arms_in(result)]
+    return rate(f"pass@{k}", rates, result.get("lift_at_k", {}).get(k))
+
+
+def of_majority(result: PassAtK, name: str) -> list[Metric]:
+    """Empty where answers cannot be counted as votes."""
+    rates = [share for arm in arms_in(result) if (share := result[arm]["majority"]) is not None]
+    return [rate(name, rates, result.get("majority_lift"))] if rates else []
+
+
+def of_choice(result: Choice) -> Metric:
+    return rate(f"accuracy, {result['shots']}-shot", [result[arm]["accuracy"] for arm in arms_in(result)], result)
+
+
+def of_perplexity(result: Perplexity) -> list[Metric]:
+    arms = [result[arm] for arm in arms_in(result)]
+    metric = Metric("perplexity", [f"{arm['perplexity']:,.2f}" for arm in arms])
     if "ratio" in result:
-        bounds = result["ratio_ci"]
-        spread = f"95% interval {bounds[0]:.4f} to {bounds[1]:.4f}" if bounds else "too little text for an interval"
-        say(f"tuned / base: {result['ratio']:.4f} ({spread})", "bold")
-    say(f"{result['tokens']:,} tokens, window {result['window']}, stride {result['stride']}; {result['bos']}")
-    say(f"samples: {result['samples']}")
-
-
-def show_choice(result: Json) -> None:
-    arms = _arms(result)
-    for arm in arms:
-        say(f"{arm:5} accuracy: {percent(result[arm]['accuracy'])}")
-    if "lift" in result:
-        say(
-            f"change: {points(result['lift'])} "
-            f"(95% interval {interval(result['lift_ci'])}, {p_value(result['p_value'])})",
-            "bold",
-        )
-    say(f"{result['n']} questions, {result['shots']}-shot\n")
-    table(
-        ["subject", "n", *arms],
-        (
-            [
-                name or "all",
-                str(part["n"]),
-                *(percent(result[arm]["by_subject"][name]["accuracy"]) for arm in arms),
-            ]
-            for name, part in result["base"]["by_subject"].items()
-        ),
-    )
-    say()
-    spread = [
-        [letter, *(percent(result[arm]["spread"][letter]) for arm in arms)] for letter in result["base"]["spread"]
-    ]
-    table(
-        ["predicted", *arms],
-        [*spread, ["probability on the letters", *(percent(result[arm]["option_mass"]) for arm in arms)]],
-    )
-    say()
-    for arm in arms:
-        if letter := result[arm]["dominant"]:
-            share = percent(result[arm]["spread"][letter])
-            say(
-                f"warning: {letter} dominates: the {arm} model picks it {share} of the time, so accuracy says little.",
-                "yellow",
-            )
-    say(f"samples: {result['samples']}")
-
-
-def show_passk(result: Json) -> None:
-    arms, paired = _arms(result), "tuned" in result
-    say(f"{result['n']} problems, {result['draws']} samples each, temperature {result['temperature']:g}\n")
-
-    def change(gain: Json | None) -> list[str]:
-        return [f"{points(gain['lift'])} ({interval(gain['lift_ci']).removesuffix(' pts')})"] if gain else []
-
-    rows = [
-        [
-            f"pass@{k}",
-            *(percent(result[arm]["pass_at_k"][k]) for arm in arms),
-            *change(result["lift_at_k"][k] if paired else None),
-            " / ".join(percent(result[arm]["textbook_pass_at_k"][k]) for arm in arms),
-        ]
-        for k in result["base"]["pass_at_k"]
-    ]
-    if result["base"]["majority"] is not None:
-        rows.append(
-            [
-                "majority",
-                *(percent(result[arm]["majority"]) for arm in arms),
-                *change(result.get("majority_lift")),
-            ]
-        )
-    rows.append(["cut off", *(percent(result[arm]["cut_off"]) for arm in arms)])
-    table(["", *arms, *["lift (95% interval)"] * paired, "textbook"], rows)
-    say("\nThe headline is the unbiased estimator. The textbook 1 - (1 - c/n)^k runs low.")
-    if errors := sum(result[arm]["verifier_errors"] for arm in arms):
-        say(f"The verifier failed on {errors} completion(s), which count as wrong.", "yellow")
-    say(f"samples: {result['samples']}")
-
-
-def show_contamination(result: Json) -> None:
-    hits = result["flagged"]
-    kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(hit["kind"] for hit in hits).items())
-    say(
-        f"{len(hits)} of {result['n']} test items overlap {result['corpus']}" + (kinds and f": {kinds}"),
-        "bold",
-    )
-    for hit in hits[:SHOWN_HITS]:
-        say()
-        header = [f"test item {hit['index']}: {hit['kind']}, {hit['share']:.0%}", hit["where"]]
-        table(header, [[hit["question"], hit["excerpt"]]], justify="left")
-    say()
-    if len(hits) > SHOWN_HITS:
-        say(f"{len(hits) - SHOWN_HITS} more are in the samples file.")
-    if result["templated"]:
-        say("These problems come from templates, so eval and audit count only the true copies.")
-    say("This cannot see the model's pretraining data.")
-    say(f"samples: {result['samples']}")
-
-
-def show_audit(result: Json) -> None:
-    styles = {"holds": "green", "fails": "red", "inconclusive": "yellow", "not run": "dim"}
-    for check in result["checks"]:
-        say(
-            f"{check['status']:13}{check['doubt']}" + (check["figure"] and f": {check['figure']}"),
-            styles[check["status"]],
-        )
-        say(f"{'':13}{check['sentence']}")
-    say()
-    say(result["summary"], "bold")
-
-
-def _arms(result: Json) -> list[str]:
-    return [arm for arm in ("base", "tuned") if arm in result]
+        metric = replace(metric, change=f"×{result['ratio']:.3f}")
+    if bounds := result.get("ratio_ci"):
+        low, high = bounds
+        fall = Estimate(result["tokens"], 1 - result["ratio"], (1 - high, 1 - low))
+        metric = replace(metric, interval=f"×{low:.3f} to ×{high:.3f}", tone=tone(fall))
+    return [metric, Metric("bits per byte", [f"{arm['bits_per_byte']:.3f}" for arm in arms])]

@@ -5,8 +5,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rlvr.console import printable
-from rlvr.files import Json
 from rlvr.reporting.terminal import say, stdout
+from rlvr.runs.figures import Attempt, arms_in
+from rlvr.runs.summaries import Sample, Samples
 
 SIDE_BY_SIDE = 80
 """The narrowest terminal, in columns, in which two completions are readable side by side."""
@@ -14,17 +15,17 @@ ANSWER_LENGTH = 60
 COLOURS = {"fixed": "green", "right": "green", "broken": "red", "wrong": "red"}
 
 
-def show_samples(result: Json) -> None:
+def show_samples(result: Samples) -> None:
     for row in result["rows"]:
         _show_problem(row)
-    more = f" {result['more']} more: raise --limit to see them." if result["more"] else ""
+    more = f" {result['more']} more: raise --show to see them." if result["more"] else ""
     say(f"{result['matched']} of {result['n']} problems match in {result['eval']}.{more}")
 
 
-def around_answer(attempt: Json) -> tuple[str, str, str]:
+def around_answer(attempt: Attempt) -> tuple[str, str, str]:
     """The completion before, in and after its answer. Cut first: spelling out controls moves the offsets."""
     text = attempt["completion"]
-    start, end = attempt.get("span") or (0, 0)
+    start, end = attempt["span"] or (0, 0)
     return printable(text[:start]), printable(text[start:end]), printable(text[end:])
 
 
@@ -34,37 +35,34 @@ def brief(answer: str) -> str:
     return line if len(line) <= ANSWER_LENGTH else line[: ANSWER_LENGTH - 1] + "…"
 
 
-def remarks(attempt: Json) -> list[str]:
+def remarks(attempt: Attempt) -> list[str]:
     found = ["no usable answer" if attempt["answer"] is None else f"answer {brief(attempt['answer'])}"]
     if attempt["finish"] == "length":
         found.append("cut off")
-    if attempt.get("error"):
-        found.append(f"verifier error: {printable(attempt['error'])}")
+    if error := attempt["error"]:
+        found.append(f"verifier error: {printable(error)}")
     return found
 
 
-def _show_problem(row: Json) -> None:
+def _show_problem(row: Sample) -> None:
     label = row["outcome"].replace("_", " "), f"bold {COLOURS.get(row['outcome'], '')}"
     stdout.print(Text.assemble((f"#{row['index'] + 1} ", "bold"), label, (f"  {printable(row['id'])}", "dim")))
     stdout.print(Text(printable(row["question"]), overflow="fold"))
     stdout.print(Text.assemble(("gold: ", "dim"), brief(row["gold"])))
-    arms = [arm for arm in ("base", "tuned") if arm in row]
+    arms = arms_in(row)
     for group in [arms] if stdout.width >= SIDE_BY_SIDE else [[arm] for arm in arms]:
         grid = Table(box=box.ROUNDED, expand=True, border_style="dim", show_header=False, show_lines=True)
         for _ in group:
             grid.add_column(ratio=1, overflow="fold")
-        grid.add_row(*(_heading(arm, row[arm]) for arm in group))
-        grid.add_row(*(_completion(row[arm]) for arm in group))
+        headings, completions = zip(*(_cells(arm, row[arm]) for arm in group), strict=True)
+        grid.add_row(*headings)
+        grid.add_row(*completions)
         stdout.print(grid)
     say()
 
 
-def _heading(arm: str, attempt: Json) -> Text:
+def _cells(arm: str, attempt: Attempt) -> tuple[Text, Text]:
     verdict = "right" if attempt["correct"] else "wrong"
-    return Text.assemble((f"{arm}: ", "bold"), (verdict, COLOURS[verdict]), ", ", ", ".join(remarks(attempt)))
-
-
-def _completion(attempt: Json) -> Text:
+    heading = Text.assemble((f"{arm}: ", "bold"), (verdict, COLOURS[verdict]), ", ", ", ".join(remarks(attempt)))
     before, answer, after = around_answer(attempt)
-    colour = COLOURS["right" if attempt["correct"] else "wrong"]
-    return Text.assemble(before, (answer, f"bold underline {colour}"), after)
+    return heading, Text.assemble(before, (answer, f"bold underline {COLOURS[verdict]}"), after)

@@ -1,12 +1,12 @@
 """The problems as data for the page's script, which draws only the few in view."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from rlvr.console import printable
 from rlvr.files import Json
-from rlvr.reporting.html_findings import Findings
+from rlvr.reporting.page.run_report import RunReport
 from rlvr.reporting.samples import around_answer, brief, remarks
+from rlvr.runs.figures import Attempt
 from rlvr.runs.results import outcome, was_cut_off
 
 LABELS = {
@@ -22,7 +22,7 @@ LABELS = {
 }
 
 
-def problems(run: Findings, others: Sequence[Findings]) -> list[Json]:
+def listed(run: RunReport, others: Sequence[RunReport]) -> list[Json]:
     """The first run's problems, each with the tuned completion of every other run that has it."""
     tables = [(other.name, {row["id"]: row for row in other.rows}) for other in others]
     found = []
@@ -34,7 +34,7 @@ def problems(run: Findings, others: Sequence[Findings]) -> list[Json]:
         marks = {
             outcome(row): True,
             "cut_off": was_cut_off(row),
-            "flagged": row.get("flagged"),
+            "flagged": row["flagged"],
             "disagree": any(rival["correct"] != row["tuned"]["correct"] for _, rival in rivals),
         }
         found.append(
@@ -49,13 +49,7 @@ def problems(run: Findings, others: Sequence[Findings]) -> list[Json]:
     return found
 
 
-def filters(found: Sequence[Json]) -> list[tuple[str, str, int]]:
-    """The mark, label and count of each filter that would show something."""
-    counts = Counter(mark for problem in found for mark in problem["marks"])
-    return [(mark, label, counts[mark]) for mark, label in LABELS.items() if counts[mark]]
-
-
-def _arm(name: str, attempt: Json) -> Json:
+def _arm(name: str, attempt: Attempt) -> Json:
     # Cut here, because a span counts code points and JavaScript counts UTF-16 units.
     return {
         "name": printable(name),

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from rlvr.runs.figures import Lift
+
 Label = Callable[[float], str]
 MOST_DOTS = 16
 """A series with more points than this is drawn as a bare line."""
@@ -23,7 +25,7 @@ class Axis:
         return round(100 * (scale(value) - scale(self.low)) / length, 2) if length else 50.0
 
 
-def round_axis(values: Iterable[float], label: Label, least_step: float) -> Axis:
+def round_axis(values: Iterable[float], label: Label, least_step: float = 0.01) -> Axis:
     """From a round number to a round number, taking in zero and every value."""
     low, high = min(span := [0.0, *values]), max(span)
     rough = max((high - low) / 5, least_step)
@@ -75,22 +77,12 @@ class Lines:
         return " ".join(f"{self.x.at(x)},{100 - self.y.at(y):.2f}" for x, y in series.points)
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(Lift):
+    """Drawn from zero, or as a point where it has an interval."""
+
     name: str
-    change: float
-    interval: Sequence[float] | None = None
 
 
-@dataclass(frozen=True)
-class Bars:
-    """Changes in a rate, each drawn from zero, or as a point where it has an interval."""
-
-    title: str
-    caption: str
-    bars: Sequence[Bar]
-
-    @property
-    def x(self) -> Axis:
-        values = [value for bar in self.bars for value in (bar.change, *(bar.interval or ()))]
-        return round_axis(values, lambda value: f"{value * 100:+.0f}" if value else "0", 0.01)
+def lift_axis(bars: Sequence[Bar]) -> Axis:
+    values = [value for bar in bars for value in (bar["lift"], *bar.get("lift_ci", ()))]
+    return round_axis(values, lambda value: f"{value * 100:+.0f}" if value else "0")

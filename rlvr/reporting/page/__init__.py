@@ -1,0 +1,74 @@
+"""One self-contained HTML page from saved results.
+
+Text stays text three times over: the template escapes everything, the script sets only `textContent`, and the
+content security policy admits nothing but our own script and style sheet, by hash.
+"""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlvr.console import printable
+from rlvr.reporting import lift, metrics
+from rlvr.reporting.numbers import interval, p_value, percent, points
+from rlvr.reporting.page import charts, problems, tables
+from rlvr.reporting.page.geometry import lift_axis
+from rlvr.reporting.page.run_report import RunReport
+from rlvr.runs.figures import Audit, PassAtK, estimate_of
+from rlvr.runs.summaries import Comparison
+
+ASSETS = Path(__file__).parent / "assets"
+
+
+def render(run: RunReport, others: Sequence[RunReport], comparison: Comparison | None) -> str:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    pages = Environment(
+        loader=FileSystemLoader(ASSETS),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_spelled_out,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    pages.filters |= {show.__name__: show for show in (percent, points, interval, p_value, lift_axis)}
+    pages.filters["tone"] = lambda record: metrics.tone(estimate_of(record))
+    pages.filters["count_of"] = "{:,}".format
+    style, script = ((ASSETS / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
+    listed = problems.listed(run, others)
+    return pages.get_template("report.html.j2").render(
+        run=run,
+        others=others,
+        result=run.lead,
+        comparison=comparison,
+        audit=max(run.results(Audit), key=_thoroughness, default=None),
+        passk=run.results(PassAtK),
+        problems=listed,
+        labels=problems.LABELS,
+        marks=Counter(mark for problem in listed for mark in problem["marks"]),
+        charts=charts,
+        tables=tables,
+        wording=lift,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "base-uri 'none'; form-action 'none'",
+    )
+
+
+def _thoroughness(audit: Audit) -> tuple[bool, int]:
+    """A quick audit must not hide what a fuller one found."""
+    return "limit" not in audit["options"], sum(check["status"] != "not run" for check in audit["checks"])
+
+
+def _spelled_out(value: Any) -> Any:
+    """Markup, a subclass of str, is the template's own and passes untouched."""
+    return printable(value) if type(value) is str else value
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

@@ -1,0 +1,33 @@
+"""Everything that the page knows about one run."""
+
+from dataclasses import dataclass
+from typing import cast
+
+from rlvr.runs.figures import KINDS, EvalRow, Evaluation
+from rlvr.runs.records import RunRecord, StepRecord
+from rlvr.runs.results import R, ResultFolder
+
+
+@dataclass(frozen=True)
+class RunReport:
+    name: str
+    record: RunRecord | None
+    """None for a model with no run."""
+    history: list[StepRecord]
+    evaluation: ResultFolder | None
+    """The evaluation that the page leads with."""
+    rows: list[EvalRow]
+    current: list[ResultFolder]
+    """Every result for the adapter of that evaluation, newest first."""
+    stale: list[ResultFolder]
+    """Results for any other adapter. The page names them and shows none of their figures."""
+    other_adapter: bool
+    """Whether the run now holds another adapter than the one that was measured."""
+
+    @property
+    def lead(self) -> Evaluation:
+        """The figures of `evaluation`, or none."""
+        return cast(Evaluation, self.evaluation.result) if self.evaluation else {}
+
+    def results(self, kind: type[R]) -> list[R]:
+        return [cast(R, saved.result) for saved in self.current if KINDS[saved.kind] is kind]

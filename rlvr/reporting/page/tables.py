@@ -1,0 +1,87 @@
+"""The page's tables as text: the metrics of every result, and the commands and settings behind them."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rlvr.reporting import metrics
+from rlvr.reporting.metrics import Metric
+from rlvr.reporting.page.run_report import RunReport
+from rlvr.runs.figures import Choice, Evaluation, PassAtK, Perplexity, Result
+
+
+def scores(run: RunReport) -> Iterator[tuple[str, str, list[Metric]]]:
+    """A title, what was measured, and the metrics, for each result. Only the leading evaluation is shown in full."""
+    if run.lead:
+        yield "Task, greedy", _about(run.lead, run.lead["n"]), metrics.of_evaluation(run.lead)
+    for other in run.results(Evaluation):
+        if other != run.lead:
+            yield "Task, greedy", _about(other, other["n"]), metrics.of_evaluation(other)[:1]
+    for sampled in run.results(PassAtK):
+        ks = sorted(sampled["base"]["pass_at_k"], key=int)
+        ends = [metrics.of_passk(sampled, k) for k in ks if k in (ks[0], ks[-1])]
+        majority = metrics.of_majority(sampled, f"majority of {sampled['draws']}")
+        yield "Task, sampled", _about(sampled, sampled["n"]), ends + majority
+    for choice in run.results(Choice):
+        yield "Multiple choice", _about(choice, choice["n"]), [metrics.of_choice(choice)]
+    for text in run.results(Perplexity):
+        about = _about(text, text["tokens"], "tokens")
+        yield "Language modelling (lower is better)", about, metrics.of_perplexity(text)
+
+
+def _about(result: Result, size: int, unit: str = "problems") -> str:
+    options = [f"{key} {value}" for key, value in result["options"].items() if key != "data"]
+    return ", ".join(filter(None, [result.get("data"), f"{size:,} {unit}", *options]))
+
+
+def commands(run: RunReport) -> list[str]:
+    """In the order they ran. Training records no --run, so the others lose theirs and all use one folder."""
+    lines = [run.record["command"]] if run.record else []
+    for saved in reversed(run.current):
+        words = shlex.split(saved.result["command"])
+        if "--run" in words:
+            del words[words.index("--run") : words.index("--run") + 2]
+        lines.append(shlex.join(words))
+    return lines
+
+
+def settings(run: RunReport) -> list[tuple[str, dict[str, str]]]:
+    """Titled lists of whatever was recorded."""
+    record, result = run.record, run.lead
+    measured = {key: result.get(key) for key in ("data", "verifier", "backend", "adapter")}
+    evaluation = "Evaluation", _facts(measured, result.get("decoding", {}))
+    if record is None:
+        return [("Model", _facts(result["model"])), evaluation] if result else []
+    splits = {name: split for name, split in record["data"].items() if isinstance(split, dict)}
+    lists = [
+        ("Training", _facts(record["settings"], record["finished"] or {})),
+        ("Model", _facts(result.get("model", record["model"]))),
+        evaluation,
+        ("Data", {name: f"{split['n']:,} problems, hash {split['hash']}" for name, split in splits.items()}),
+        ("Trained on", _facts({"backend": record["backend"]}, record["hardware"], record["versions"])),
+    ]
+    return [(title, facts) for title, facts in lists if facts]
+
+
+def differences(runs: Sequence[RunReport]) -> dict[str, list[str]]:
+    """Each setting of training or evaluation on which the runs disagree, with every run's value."""
+    chosen = []
+    for run in runs:
+        trained = {**run.record["settings"], "revision": run.record["model"]["revision"]} if run.record else {}
+        chosen.append(trained | {f"evaluation {key}": value for key, value in run.lead["options"].items()})
+    keys = dict.fromkeys(key for values in chosen for key in values)
+    table = {key: [_text(values.get(key)) for values in chosen] for key in keys}
+    return {key: values for key, values in table.items() if len(set(values)) > 1}
+
+
+def _facts(*records: Mapping[str, Any]) -> dict[str, str]:
+    """Settings that were never set are left out."""
+    return {key: _text(value) for record in records for key, value in record.items() if value not in (None, [], ())}
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(str, value)) or "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "none" if value is None else str(value)
