@@ -6,17 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.reporting.folders import (
-    CHECKS,
-    HISTORY,
-    HOSTILE,
-    SPELLED_OUT,
-    row,
-    rows,
-    save,
-    save_measures,
-    save_run,
-)
+from rlvr.files import read_json, read_rows, write_rows
+from tests.reporting.folders import HOSTILE, SPELLED_OUT, copy, edit, edit_settings, hostile_row, replace_rows, rows
 
 
 @pytest.fixture(scope="module")
@@ -46,20 +37,23 @@ def visit(browser, rlvr):
     call.errors = errors
     yield call
     context.close()
-    assert not errors and len(requests) == 1
+    assert errors == []
+    assert len(requests) == 1
 
 
 def questions(page):
     return page.locator(".question").all_text_contents()
 
 
-def test_filters_search_and_pages_work_together(visit, tmp_path):
-    save_run(tmp_path / "grpo-reasoner", rows("fbw" * 12 + "c"))
+def test_filters_search_and_pages_work_together(visit, folder):
+    replace_rows(folder, rows("fbw" * 12 + "c"))
     page = visit()
-    assert page.text_content("#status") == "1–10 of 37" and page.is_disabled("#previous")
+    assert page.text_content("#status") == "1–10 of 37"
+    assert page.is_disabled("#previous")
     page.click("button[value=broken]")
     page.click("#next")
-    assert questions(page) == ["What follows 31?", "What follows 34?"] and page.is_disabled("#next")
+    assert questions(page) == ["What follows 31?", "What follows 34?"]
+    assert page.is_disabled("#next")
     page.fill("#search", "FOLLOWS 2")
     assert questions(page) == ["What follows 22?", "What follows 25?", "What follows 28?"]
     page.fill("#search", "ponder")
@@ -68,62 +62,78 @@ def test_filters_search_and_pages_work_together(visit, tmp_path):
     assert questions(page) == ["What follows 36?"]
 
 
-def test_the_mark_lands_on_the_answer_after_astral_characters(visit, tmp_path):
-    text = "🍎🍎 42 and \x1b 𝟘, so <answer>42</answer>"
-    save_run(tmp_path / "grpo-reasoner", [row("Apples?", "42", "No idea", text)])
+def test_the_mark_lands_on_the_answer_after_astral_characters(visit, folder):
+    [row] = rows("c")
+    tuned, prefix = row["tuned"], "🍎🍎 3 and \x1b 𝟘, so "
+    tuned |= {"completion": prefix + tuned["completion"], "span": [len(prefix) + at for at in tuned["span"]]}
+    replace_rows(folder, [row])
     page = visit()
-    assert page.locator("mark").all_text_contents() == ["42"]
-    assert page.eval_on_selector("mark", "mark => mark.previousSibling.data").endswith("so <answer>")
+    assert page.locator("mark").all_text_contents() == [tuned["answer"]]
+    assert page.eval_on_selector("mark", "mark => mark.previousSibling.data").endswith("<answer>")
 
 
-def test_text_stays_text_wherever_it_comes_from(visit, tmp_path):
-    sample = row(HOSTILE, "1", HOSTILE, "<answer>1</answer>")
-    sample["tuned"]["error"] = HOSTILE
-    name = '"><img src=x><!--'
-    run = save_run(tmp_path / name, [sample], HISTORY, instruction=HOSTILE, model=HOSTILE)
-    save(run.evals, "audit", {"summary": HOSTILE, "checks": [CHECKS[0] | {"sentence": HOSTILE}]})
-    save_run(tmp_path / "other", [sample])
-    page = visit("--run", name, "--compare", "other")
+def test_text_stays_text_wherever_it_comes_from(visit, folder):
+    row, name = hostile_row(), '"><img src=x><!--'
+    replace_rows(folder, [row])
+    run = copy(folder, name)
+    edit_settings(run, instruction=HOSTILE, model=HOSTILE)
+    [audit] = run.glob("evals/audit*/results.json")
+    edit(audit, summary=HOSTILE, checks=[check | {"sentence": HOSTILE} for check in read_json(audit)["checks"]])
+    page = visit("--run", name, "--compare", folder)
     for place in ("header", ".checks", ".words", ".question", ".arm pre", ".arm + .arm p", ".facts"):
         assert SPELLED_OUT in page.locator(place).first.text_content(), place
-    assert page.text_content("h1") == name and "<answer>1</answer>" in page.text_content("#list")
-    assert page.evaluate("[window.hit, document.images.length, document.scripts.length]") == [None, 0, 2]
+    assert page.text_content("h1") == name
+    assert row["tuned"]["completion"] in page.text_content("#list")
+    assert page.evaluate("window.hit") is None
+    assert page.evaluate("document.images.length") == 0
+    assert page.evaluate("document.scripts.length") == 2
 
 
-def test_the_policy_stops_a_script_that_is_not_ours(visit, tmp_path):
-    save_run(tmp_path / "grpo-reasoner", rows("f"))
+def test_the_policy_stops_a_script_that_is_not_ours(visit, folder):
     page = visit()
     with page.expect_console_message():
         page.evaluate("document.body.append(Object.assign(document.createElement('script'), {text: 'hit=1'}))")
-    assert page.evaluate("window.hit") is None and "Content Security Policy" in visit.errors.pop()
+    assert page.evaluate("window.hit") is None
+    assert "Content Security Policy" in visit.errors.pop()
 
 
-def test_a_comparison_shows_each_run_beside_the_base(visit, tmp_path):
-    save_run(tmp_path / "a", rows("ffw"))
-    save_run(tmp_path / "b", rows("fw"))
+def test_a_comparison_shows_each_run_beside_the_base(visit, folder):
+    replace_rows(copy(folder, "a"), rows("ffw"))
+    replace_rows(copy(folder, "b"), rows("fw"))
     page = visit("--run", "a", "--compare", "b")
     page.click("button[value=disagree]")
     assert questions(page) == ["What follows 1?"]
     assert page.locator(".arm b:first-child").all_text_contents() == ["base", "tuned: a", "tuned: b"]
 
 
-def test_it_fits_a_phone_and_follows_the_colour_scheme(visit, tmp_path):
-    run = save_run(tmp_path / "grpo-reasoner", [row("x" * 500, "1", "y" * 500, "1"), *rows("fb")], HISTORY)
-    save_measures(run.evals)
+def test_it_fits_a_phone(visit, folder):
+    long, *others = rows("ffb")
+    long["question"], long["base"]["completion"] = "x" * 500, "y" * 500
+    replace_rows(folder, [long, *others])
     page = visit()
     for width, beside in ((1280, True), (360, False)):
         page.set_viewport_size({"width": width, "height": 800})
         base, tuned = (page.locator(".arm").nth(index).bounding_box() for index in (0, 1))
         assert (base["y"] == tuned["y"]) == beside
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.locator("#training polyline").first.get_attribute("points") == "25.0,75.00 75.0,50.00 100.0,0.00"
+
+
+def test_it_follows_the_colour_scheme(visit, folder):
+    page = visit()
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
 
 
-def test_ten_times_gsm8k_keeps_the_document_small_and_every_problem_in_reach(visit, tmp_path):
-    save_run(tmp_path / "grpo-reasoner", rows("fbrwc" * 2638))
+def test_a_curve_passes_over_a_step_with_no_value(visit, folder):
+    steps = read_rows(folder / "metrics.jsonl")[1:5]
+    rewards = 0.25, None, 0.5, 1.0
+    write_rows(folder / "metrics.jsonl", [step | {"reward": value} for step, value in zip(steps, rewards, strict=True)])
+    assert visit().locator("#training polyline").first.get_attribute("points") == "25.0,75.00 75.0,50.00 100.0,0.00"
+
+
+def test_ten_times_gsm8k_keeps_the_document_small_and_every_problem_in_reach(visit, folder):
+    replace_rows(folder, rows("fbrwc" * 2638))
     page = visit()
     assert page.locator("*").count() < 1500
     page.fill("#page", "99999")

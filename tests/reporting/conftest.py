@@ -1,0 +1,52 @@
+"""Real results: the tiny run in tests/formats/1, and what the command line measures with its model."""
+
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+
+from rlvr.cli import main
+from tests.reporting.folders import FORMAT_1
+
+
+@pytest.fixture(scope="session")
+def checkout(tmp_path_factory):
+    """The run beside its model and data, with its paths pointing at them."""
+    root = Path(shutil.copytree(FORMAT_1, tmp_path_factory.mktemp("reporting") / "checkout"))
+    for path in (*root.glob("*/run.json"), *root.glob("*/evals/*/*")):
+        path.write_text(path.read_text().replace("/tmp/format1", str(root)))
+    (root / "long.txt").write_text((root / "text.txt").read_text() * 12)
+    return root
+
+
+@pytest.fixture
+def folder(checkout, tmp_path):
+    """A copy of the run, which holds every kind of result, as the default run of this test's folder."""
+    return Path(shutil.copytree(checkout / "grpo-reasoner", tmp_path / "grpo-reasoner"))
+
+
+@pytest.fixture(scope="session")
+def measured_alone(checkout, tmp_path_factory):
+    task = [
+        *("--data", checkout / "colours.csv", "--question-column", "Sentence", "--answer-column", "Number"),
+        *("--instruction", "", "--shots", 0, "--max-tokens", 12),
+    ]
+    commands = [
+        ["passk", *task, "--samples", 2, "--limit", 2],
+        ["choice", "--data", checkout / "quiz.jsonl"],
+        ["perplexity", "--data", checkout / "text.txt"],
+        ["eval", *task, "--limit", 3],
+        ["eval", *task],
+    ]
+    root = tmp_path_factory.mktemp("alone")
+    with chdir(root):
+        for command in commands:
+            main([str(word) for word in (*command, "--model", checkout / "model")])
+    return root / "evals"
+
+
+@pytest.fixture
+def alone(measured_alone, tmp_path):
+    """The results of a model with no run, in this test's ./evals. The newest is an evaluation of every problem."""
+    return Path(shutil.copytree(measured_alone, tmp_path / "evals"))
