@@ -1,14 +1,12 @@
 """The verifier for symbolic answers. We find the answer; math-verify compares it, in a killable process."""
 
-import contextlib
-import json
 import os
-import queue
 import re
 import subprocess
 import sys
 import threading
 import weakref
+from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +43,7 @@ def math_verifier(timeout: float = TIMEOUT_SECONDS) -> Verifier:
         answers = [_latex(phrase, tagged) for phrase in phrases]
         if not all(answers):
             return Score.of(None, False, tagged)
-        reply = worker.ask([_latex(gold, True), answers])
+        reply = worker.compare(_latex(gold, True), answers)
         if "error" in reply:
             return Score.of(phrases[-1], False, tagged, spans[-1], reply["error"])
         return Score.of(reply["answer"], reply["correct"], tagged, spans[-1] if reply["answer"] else None)
@@ -70,73 +68,60 @@ def _latex(phrase: str, tagged: bool) -> str:
 
 
 class _Worker:
-    """One child process that answers one request at a time, and is replaced after any failure."""
+    """One child process that answers one request at a time, and is replaced after any failure.
+
+    A process pool will not do: the standard one imports the user's script again, and loky's outlives a killed parent.
+    """
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[str] | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         self._owner = os.getpid()
 
-    def ask(self, request: list[Any]) -> dict[str, Any]:
+    def compare(self, gold: str, answers: list[str]) -> dict[str, Any]:
         with self._lock:
             reply = None
             try:
-                process = self._running()
-                assert process.stdin
-                process.stdin.write(json.dumps(request) + "\n")
-                process.stdin.flush()
-                reply = self._reply(self._timeout)
-            except BrokenPipeError:
-                reply = {"error": "the math-verify process ended unexpectedly"}
+                if not self._process or self._owner != os.getpid() or self._process.poll() is not None:
+                    self._start()
+                reply = self._ask(gold, answers, self._timeout)
             finally:
                 # After an interrupt too: a late reply must not be taken for the next request's.
                 if (reply is None or "error" in reply) and self._process:
                     self._stop()
             return reply
 
-    def _running(self) -> "subprocess.Popen[str]":
-        if self._process and self._owner == os.getpid() and self._process.poll() is None:
-            return self._process
+    def _start(self) -> None:
         script = Path(__file__).with_name("symbolic_worker.py")
-        self._process = subprocess.Popen(
-            # -P keeps this folder off the path, where code.py would shadow the standard library's.
-            [sys.executable, "-P", str(script), str(MEMORY_BYTES), str(2 * self._timeout + 5)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # BLAS reserves address space for each thread
-            start_new_session=True,  # Ctrl-C is the trainer's to handle, and it still needs verdicts
-        )
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                # -P keeps this folder off the path, where code.py would shadow the standard library's.
+                [sys.executable, "-P", str(script), str(MEMORY_BYTES)],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # BLAS reserves address space for each thread
+                start_new_session=True,  # Ctrl-C is the trainer's to handle, and it still needs verdicts
+            )
         self._owner = os.getpid()
         self._stop = weakref.finalize(self, _end, self._process, self._owner)
-        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-        threading.Thread(target=_forward, args=(self._process, self._lines), daemon=True).start()
-        if error := self._reply(START_SECONDS).get("error"):
+        # The first comparison imports SymPy and builds the parser.
+        if error := self._ask("x + 1", ["1 + x"], START_SECONDS).get("error"):
             raise UserError(f"math-verify did not start: {error}. Reinstall it: pip install math-verify.")
-        return self._process
 
-    def _reply(self, seconds: float) -> dict[str, Any]:
+    def _ask(self, gold: str, answers: list[str], seconds: float) -> dict[str, Any]:
         try:
-            line = self._lines.get(timeout=seconds)
-        except queue.Empty:
-            return {"error": f"math-verify timed out after {seconds:g} s"}
-        return json.loads(line) if line else {"error": "the math-verify process ended unexpectedly"}
+            self._connection.send((gold, answers, 2 * seconds + 5))
+            if self._connection.poll(seconds):
+                return self._connection.recv()
+        except (EOFError, ConnectionError):
+            return {"error": "the math-verify process ended unexpectedly"}
+        return {"error": f"math-verify timed out after {seconds:g} s"}
 
 
-def _forward(process: "subprocess.Popen[str]", lines: "queue.SimpleQueue[str]") -> None:
-    assert process.stdout
-    with process.stdout:
-        for line in process.stdout:
-            if line.endswith("\n"):
-                lines.put(line)
-    lines.put("")
-
-
-def _end(process: "subprocess.Popen[str]", owner: int) -> None:
-    if owner == os.getpid() and process.stdin:
+def _end(process: "subprocess.Popen[bytes]", owner: int) -> None:
+    if owner == os.getpid():
         process.kill()
         process.wait()
-        with contextlib.suppress(BrokenPipeError):
-            process.stdin.close()

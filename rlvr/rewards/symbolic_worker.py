@@ -1,4 +1,4 @@
-"""The process in which math-verify runs: one JSON request a line in, one JSON reply a line out.
+"""The process in which math-verify runs: it answers requests on the connection that is its stdin.
 
 It is run as a script and imports nothing of `rlvr`. math-verify's own timeouts are off: they rest on
 a signal handler, which cannot interrupt big-integer arithmetic. The parent kills this process instead.
@@ -7,33 +7,25 @@ a signal handler, which cannot interrupt big-integer arithmetic. The parent kill
 import contextlib
 import faulthandler
 import functools
-import json
-import logging
 import resource
 import sys
+from multiprocessing.connection import Connection
 from typing import Any
 
 
-def serve(memory_bytes: int, orphan_seconds: float) -> None:
+def serve(parent: Connection, memory_bytes: int) -> None:
     with contextlib.suppress(ValueError, OSError):  # macOS refuses, as does a lower limit already in place
         resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
-    replies, sys.stdout = sys.stdout, sys.stderr
-    logging.disable(logging.CRITICAL)
-    try:
-        _compare("x + 1", ["1 + x"])  # the first call imports SymPy and builds the parser
-    except Exception as error:
-        print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=replies, flush=True)
-        return
-    print("{}", file=replies, flush=True)
-    for line in sys.stdin:
+    while True:
+        gold, answers, orphan_seconds = parent.recv()  # raises once the parent is gone, which ends the process
         # If the parent dies during an endless computation, this watchdog thread ends the process.
         faulthandler.dump_traceback_later(orphan_seconds, exit=True)
         try:
-            reply = _compare(*json.loads(line))
+            reply = _compare(gold, answers)
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"[:200]}
         faulthandler.cancel_dump_traceback_later()
-        print(json.dumps(reply), file=replies, flush=True)
+        parent.send(reply)
 
 
 def _compare(gold: str, answers: list[str]) -> dict[str, Any]:
@@ -61,4 +53,4 @@ def _parse(latex: str) -> list[Any]:
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]), float(sys.argv[2]))
+    serve(Connection(sys.stdin.fileno()), int(sys.argv[1]))

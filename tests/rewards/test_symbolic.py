@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rlvr.errors import UserError
@@ -76,6 +78,32 @@ def test_a_script_without_a_main_guard_runs_once(tmp_path):
     )
     result = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_killed_parent_leaves_no_worker_and_no_noise():
+    script = (
+        "from rlvr.rewards.symbolic import math_verifier\n"
+        "verifier = math_verifier()\n"
+        "print(verifier.check('#### 1', '1', False).correct, flush=True)\n"
+        "input()"
+    )
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, text=True, **pipes) as parent:
+        assert parent.stdout.readline() == "True\n"
+        (worker,) = psutil.Process(parent.pid).children()
+        parent.kill()
+        assert parent.stderr.read() == ""
+    deadline = time.monotonic() + 30
+    while not has_ended(worker):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.mark.skipif(not MATH500.exists(), reason="needs a local copy of MATH-500")
