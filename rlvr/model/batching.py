@@ -14,8 +14,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from rlvr.model.engine import Decoding, Tokens, shared_length
-from rlvr.model.sampling import Row, extend
-from rlvr.model.tree import Tree, forests
+from rlvr.model.sampling import Completion, extend
+from rlvr.model.tree import Tree, split_into_trees
 
 MOST_ROWS = 128
 CPU_CACHE_BYTES = 2**31
@@ -145,28 +145,29 @@ def _attend_in_two(query: torch.Tensor, bands: Sequence[tuple], prefix: torch.Te
 
 
 @torch.no_grad()
-def decode(network: Any, rows: Sequence[Row], decoding: Decoding, tokenizer: Any) -> Iterator[Row]:
-    def advance(places: Sequence[list[Row]], logits: torch.Tensor) -> None:
-        owners = [at for at, twins in enumerate(places) for _ in twins]
+def decode(network: Any, completions: Sequence[Completion], decoding: Decoding, tokenizer: Any) -> Iterator[Completion]:
+    def advance(places: Sequence[list[Completion]], logits: torch.Tensor) -> None:
+        owners = [at for at, sharers in enumerate(places) for _ in sharers]
         logits = logits[owners] if len(owners) > len(places) else logits
-        extend([row for twins in places for row in twins], logits, decoding, tokenizer)
+        extend([completion for sharers in places for completion in sharers], logits, decoding, tokenizer)
 
-    waiting = deque(sorted(rows, key=lambda row: (-len(row.prompt), row.prompt)))
-    cache = Cache(network, [row.prompt for row in rows], decoding.max_tokens)
-    live: list[list[Row]] = []  # for each row of the cache, the completions that are the same so far
+    waiting = deque(sorted(completions, key=lambda completion: (-len(completion.prompt), completion.prompt)))
+    cache = Cache(network, [completion.prompt for completion in completions], decoding.max_tokens)
+    live: list[list[Completion]] = []  # for each row of the cache, the completions that are the same so far
     while waiting or live:
         free = cache.capacity - sum(map(len, live))
         if waiting and free >= min(len(waiting), max(1, cache.capacity // 8)):
             arrivals = [waiting.popleft() for _ in range(min(free, len(waiting)))]
-            for group in forests([row.prompt for row in arrivals], PREFILL_NODES):
-                new = _alike([arrivals[index] for index in sorted(group)], lambda row: row.prompt)
-                advance(new, cache.prefill([twins[0].prompt for twins in new]))
+            for group in split_into_trees([completion.prompt for completion in arrivals], PREFILL_NODES):
+                new = _group_by([arrivals[index] for index in sorted(group)], lambda completion: completion.prompt)
+                advance(new, cache.prefill([sharers[0].prompt for sharers in new]))
                 live += new
         else:
-            advance(live, cache.step([twins[0].tokens[-1] for twins in live]))
+            advance(live, cache.step([sharers[0].tokens[-1] for sharers in live]))
         for at in reversed(range(len(live))):
-            yield from (row for row in live[at] if row.done)
-            branches = _alike([row for row in live[at] if not row.done], lambda row: row.tokens[-1])
+            yield from (completion for completion in live[at] if completion.done)
+            unfinished = [completion for completion in live[at] if not completion.done]
+            branches = _group_by(unfinished, lambda completion: completion.tokens[-1])
             for branch in branches[1:]:
                 cache.fork(at)
                 live.append(branch)
@@ -176,8 +177,8 @@ def decode(network: Any, rows: Sequence[Row], decoding: Decoding, tokenizer: Any
                 live.pop()
 
 
-def _alike(rows: Sequence[Row], trait: Callable[[Row], object]) -> list[list[Row]]:
+def _group_by(completions: Sequence[Completion], key: Callable[[Completion], object]) -> list[list[Completion]]:
     groups = defaultdict(list)
-    for row in rows:
-        groups[trait(row)].append(row)
+    for completion in completions:
+        groups[key(completion)].append(completion)
     return list(groups.values())

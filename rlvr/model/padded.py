@@ -7,29 +7,31 @@ import torch
 from transformers import GenerationConfig
 
 from rlvr.model.engine import Decoding, Query
-from rlvr.model.sampling import Row, extend
+from rlvr.model.sampling import Completion, extend
 
 BATCH = 16
 
 
-def decode(network: Any, rows: Sequence[Row], decoding: Decoding, tokenizer: Any) -> Iterator[Row]:
-    rows = sorted(rows, key=lambda row: -len(row.prompt))
-    for start in range(0, len(rows), BATCH):
-        yield from _decode_batch(network, rows[start : start + BATCH], decoding, tokenizer)
+def decode(network: Any, completions: Sequence[Completion], decoding: Decoding, tokenizer: Any) -> Iterator[Completion]:
+    completions = sorted(completions, key=lambda completion: -len(completion.prompt))
+    for start in range(0, len(completions), BATCH):
+        yield from _decode_batch(network, completions[start : start + BATCH], decoding, tokenizer)
 
 
-def _decode_batch(network: Any, rows: Sequence[Row], decoding: Decoding, tokenizer: Any) -> Sequence[Row]:
+def _decode_batch(
+    network: Any, completions: Sequence[Completion], decoding: Decoding, tokenizer: Any
+) -> Sequence[Completion]:
     def force_our_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-        extend(rows, logits, decoding, tokenizer)
-        chosen = torch.tensor([row.tokens[-1:] for row in rows], device=logits.device)
+        extend(completions, logits, decoding, tokenizer)
+        chosen = torch.tensor([completion.tokens[-1:] for completion in completions], device=logits.device)
         return torch.zeros_like(logits).scatter_(1, chosen, 1.0)
 
     def finished(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-        return torch.tensor([row.done for row in rows], device=ids.device)
+        return torch.tensor([completion.done for completion in completions], device=ids.device)
 
-    width = len(rows[0].prompt)
-    ids = [(0,) * (width - len(row.prompt)) + row.prompt for row in rows]
-    mask = [[0] * (width - len(row.prompt)) + [1] * len(row.prompt) for row in rows]
+    width = len(completions[0].prompt)
+    ids = [(0,) * (width - len(completion.prompt)) + completion.prompt for completion in completions]
+    mask = [[0] * (width - len(completion.prompt)) + [1] * len(completion.prompt) for completion in completions]
     network.generate(
         input_ids=torch.tensor(ids, device=network.device),
         attention_mask=torch.tensor(mask, device=network.device),
@@ -37,7 +39,7 @@ def _decode_batch(network: Any, rows: Sequence[Row], decoding: Decoding, tokeniz
         logits_processor=[force_our_choice],
         stopping_criteria=[finished],
     )
-    return rows
+    return completions
 
 
 def continuation_logits(network: Any, queries: Sequence[Query], device: Any) -> tuple[torch.Tensor, torch.Tensor]:

@@ -9,8 +9,8 @@ import torch
 from rlvr.model.engine import Decoding, Request
 
 
-class Row:
-    """A completion under way."""
+class Completion:
+    """The tokens drawn so far for one request."""
 
     def __init__(self, index: int, request: Request) -> None:
         self.index, self.prompt = index, request.prompt
@@ -20,26 +20,26 @@ class Row:
         self.done = False
 
 
-def extend(rows: Sequence[Row], logits: torch.Tensor, decoding: Decoding, tokenizer: Any) -> None:
-    """Add one token to each unfinished row."""
+def extend(completions: Sequence[Completion], logits: torch.Tensor, decoding: Decoding, tokenizer: Any) -> None:
+    """Add one token to each unfinished completion."""
     tail = max((len(stop.encode()) for stop in decoding.stops), default=0) + 1  # a token is at least a byte
     if decoding.temperature:
-        tokens, logprobs = draw(logits, decoding, [row.random.random() for row in rows])
+        tokens, logprobs = draw(logits, decoding, [completion.random.random() for completion in completions])
     else:
         tokens, logprobs = logits.argmax(-1).tolist(), []
-    for at, (row, token) in enumerate(zip(rows, tokens, strict=True)):
-        if row.done:
+    for at, (completion, token) in enumerate(zip(completions, tokens, strict=True)):
+        if completion.done:
             continue
-        row.tokens.append(token)
+        completion.tokens.append(token)
         if logprobs:
-            row.logprobs.append(logprobs[at])
-        text = tokenizer.decode(row.tokens[-tail:], skip_special_tokens=True) if decoding.stops else ""
+            completion.logprobs.append(logprobs[at])
+        text = tokenizer.decode(completion.tokens[-tail:], skip_special_tokens=True) if decoding.stops else ""
         stopped = token in decoding.end_ids or any(stop in text for stop in decoding.stops)
-        row.done = stopped or len(row.tokens) >= decoding.max_tokens
+        completion.done = stopped or len(completion.tokens) >= decoding.max_tokens
 
 
 def draw(logits: torch.Tensor, decoding: Decoding, uniforms: Sequence[float]) -> tuple[list[int], list[float]]:
-    """A token for each row, and its log-probability.
+    """A token for each row of `logits`, and its log-probability.
 
     It inverts the cumulative distribution, which on a CPU is far quicker than `torch.multinomial`.
     """

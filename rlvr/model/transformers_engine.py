@@ -15,7 +15,7 @@ from rlvr.console import note, stderr
 from rlvr.model import attention, batching, linear, padded, tree
 from rlvr.model.adapter import Adapter
 from rlvr.model.engine import Decoding, Query, Request, Sample
-from rlvr.model.sampling import Row
+from rlvr.model.sampling import Completion
 from rlvr.model.source import Model
 
 SCORE_NODES = 1024
@@ -53,7 +53,7 @@ def log_probabilities(
     return distributions[rows, targets], distributions, rows
 
 
-class Server:
+class Inference:
     """Decodes and scores with a second module tree over a network's weights, which it never changes."""
 
     def __init__(self, network: Any, tokenizer: Any) -> None:
@@ -64,15 +64,15 @@ class Server:
         if attention.serves(network.config) and linear.applies(network):
             linear.fold(network)
 
-    def decode(self, rows: Sequence[Row], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
+    def decode(self, completions: Sequence[Completion], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         path = batching if attention.serves(self.network.config) else padded
-        for row in path.decode(self.network, rows, decoding, self.tokenizer):
-            yield row.index, Sample(tuple(row.tokens), tuple(row.logprobs))
+        for done in path.decode(self.network, completions, decoding, self.tokenizer):
+            yield done.index, Sample(tuple(done.tokens), tuple(done.logprobs))
 
     @torch.no_grad()
     def score(self, queries: Sequence[Query]) -> Iterator[tuple[int, list[float]]]:
         inputs = [query.context + query.continuation[:-1] for query in queries]
-        for group in tree.forests(inputs, SCORE_NODES):
+        for group in tree.split_into_trees(inputs, SCORE_NODES):
             batch = [queries[index] for index in group]
             scores = log_probabilities(self.network, batch, self.network.config, self.network.device)[0]
             for index, part in zip(group, scores.split([len(query.continuation) for query in batch]), strict=True):
@@ -83,51 +83,51 @@ class TransformersEngine:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.longest_query = model.context + 1  # the last token is predicted, never fed
-        self._serving: tuple[Adapter | None, Server] | None = None
+        self._held: tuple[Adapter | None, Inference] | None = None
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         for adapter in dict.fromkeys(request.adapter for request in requests):
-            rows = [Row(index, request) for index, request in enumerate(requests) if request.adapter == adapter]
-            yield from self._server(adapter).decode(rows, decoding)
+            completions = [Completion(at, request) for at, request in enumerate(requests) if request.adapter == adapter]
+            yield from self._inference(adapter).decode(completions, decoding)
 
     def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         if queries:
-            yield from self._server(adapter).score(queries)
+            yield from self._inference(adapter).score(queries)
 
     def close(self) -> None:
-        self._serving = None
+        self._held = None
         self.__dict__.pop("_base", None)
 
     @cached_property
     def _base(self) -> Any:
         return load_network(self.model)
 
-    def _server(self, adapter: Adapter | None) -> Server:
+    def _inference(self, adapter: Adapter | None) -> Inference:
         """One arm is held at a time."""
-        if self._serving is None or self._serving[0] != adapter:
-            self._serving = None
-            network = _twin(self._base) if adapter is None or adapter.only_adds else copy.deepcopy(self._base)
+        if self._held is None or self._held[0] != adapter:
+            self._held = None
+            keeps_weights = adapter is None or adapter.only_adds
+            network = _copy_sharing_weights(self._base) if keeps_weights else copy.deepcopy(self._base)
             if adapter:
                 network = PeftModel.from_pretrained(network, adapter.path, torch_device=str(network.device))
-            self._serving = adapter, Server(network, self.model.tokenizer)
-        return self._serving[1]
+            self._held = adapter, Inference(network, self.model.tokenizer)
+        return self._held[1]
 
 
 class LiveEngine:
     """Serves the adapter that is being trained, as it is at each call."""
 
     def __init__(self, policy: Any, tokenizer: Any) -> None:
-        self._server = Server(_twin(policy), tokenizer)
+        self._inference = Inference(_copy_sharing_weights(policy), tokenizer)
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         try:
-            yield from self._server.decode([Row(*pair) for pair in enumerate(requests)], decoding)
+            yield from self._inference.decode([Completion(*pair) for pair in enumerate(requests)], decoding)
         finally:  # the next call folds the new weights, and meanwhile the backward pass has the memory
-            for layer in self._server.network.modules():
+            for layer in self._inference.network.modules():
                 if isinstance(layer, linear.Folded):
                     layer.packed = None
 
 
-def _twin(network: Any) -> Any:
-    """A copy of the module tree on the same tensors."""
+def _copy_sharing_weights(network: Any) -> Any:
     return copy.deepcopy(network, {id(weight): weight for weight in network.parameters()})

@@ -91,7 +91,7 @@ def continuation_logits(network: Any, queries: Sequence[Query], device: Any) -> 
     return tree.logits(network, distinct.tolist()), rows
 
 
-def forests(sequences: Sequence[Tokens], nodes: int) -> Iterator[list[int]]:
+def split_into_trees(sequences: Sequence[Tokens], nodes: int) -> Iterator[list[int]]:
     """Indices in groups whose trees hold about `nodes` nodes beyond their first sequence's shared part."""
     group: list[int] = []
     size = 0

@@ -107,8 +107,8 @@ def test_a_bad_adapter_or_run_is_refused_before_the_model_loads(spoil, words, rl
 
 
 def test_an_engine_that_drops_the_adapter_is_caught(rlvr, run, monkeypatch):
-    serve = TransformersEngine._server
-    monkeypatch.setattr(TransformersEngine, "_server", lambda self, adapter: serve(self, None))
+    serve = TransformersEngine._inference
+    monkeypatch.setattr(TransformersEngine, "_inference", lambda self, adapter: serve(self, None))
     rlvr("eval").fails_with("same log-probabilities")
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch.nn.functional import linear, scaled_dot_product_attention, silu
 
 from rlvr.model import Decoding, Request
-from rlvr.model.sampling import Row, extend
+from rlvr.model.sampling import Completion, extend
 from tests.stacks.cuda_wheels.pretend_gpu import normalised, rotated
 
 FUSED = {"qkv_proj": ["q_proj", "k_proj", "v_proj"], "gate_up_proj": ["gate_proj", "up_proj"]}
@@ -109,7 +109,7 @@ class Engine:
         first, adapter = params[0], lora_request and self._cached(lora_request)
         decoding = Decoding(first.max_tokens, tuple(first.stop_token_ids), tuple(first.stop), first.temperature)
         rows = [
-            Row(index, Request(tuple(prompt["prompt_token_ids"]), seed=params[index].seed))
+            Completion(index, Request(tuple(prompt["prompt_token_ids"]), seed=params[index].seed))
             for index, prompt in enumerate(prompts)
         ]
         while going := [row for row in rows if not row.done]:
