@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from rlvr.boxed import boxed_gold
 from rlvr.console import warn
 from rlvr.data.record import Number, Record, column_key
 from rlvr.errors import UserError
@@ -136,7 +137,7 @@ def _gold(record: Record, column: str) -> tuple[str, str]:
             raise UserError(f'{record.where}: "{column}" has nothing after ####. Put the final answer there.')
         return final.strip(), steps
     if column_key(column) == "solution":
-        if boxed := _last_boxed(text):
+        if boxed := boxed_gold(text):
             return boxed, text
         if "\n" in text or "\\boxed" in text or len(text) > 200:
             raise UserError(
@@ -144,18 +145,3 @@ def _gold(record: Record, column: str) -> tuple[str, str]:
                 "####. Add one, or name the column of answers with --answer-column."
             )
     return text, ""
-
-
-def _last_boxed(text: str) -> str | None:
-    _, found, rest = text.rpartition("\\boxed")
-    rest = rest.lstrip()
-    if not found:
-        return None
-    if not rest.startswith("{"):  # TeX allows "$\boxed 5$".
-        return rest.partition("$")[0].strip() if "$" in rest else None
-    depth = 0
-    for token in re.finditer(r"\\.|[{}]", rest):
-        depth += {"{": 1, "}": -1}.get(token[0], 0)
-        if depth == 0:
-            return rest[1 : token.start()].strip()
-    return None

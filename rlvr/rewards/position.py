@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rlvr.boxed import boxes
+
 Span = tuple[int, int]
 Plausible = Callable[[str], bool]
 
@@ -18,9 +20,6 @@ _THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
 _TAG = re.compile(r"<[ ]?(/?)[ ]?(?:final[_ -]?)?answer(?:\s[^<>]{0,200})?>", re.I)
 _TAG_MENTION = re.compile(r"[`'\"]?[ ]?(?:tags?|blocks?|sections?|elements?)\b|[`'\"]? and [`'\"]?<", re.I)
 _OTHER_TAG = re.compile(r"</?(?:reasoning|answ)|</\w{0,9}\Z|<\|", re.I)
-_BOX = re.compile(r"\\(?:boxed|fbox)(?![a-z])[ ]{0,3}")
-_BRACE = re.compile(r"\\.|[{}]")
-_BARE_BOX = re.compile(r"[^$\n]{0,100}")
 _HASHES = re.compile(r"####(?!#)[ \t:]*+\s*+([^\n]*)")
 _HEADING = re.compile(r"[*_]{0,3}(?:(?:step|part|case|day) \d|\d{1,2}[.):][*_]{0,3} +[*_]{0,3}[^\W\d])", re.I)
 _STATEMENT = re.compile(
@@ -125,32 +124,15 @@ def _tag_bodies(text: str, cut_off: bool) -> list[Span]:
 
 
 def _boxed(text: str, cut_off: bool, plausible: Plausible) -> Span | None:
-    limit = len(text)
-    for box in reversed(list(_BOX.finditer(text))):
-        span = _box_body(text, box.end(), limit, cut_off)
-        limit = box.start()
-        if span and plausible(text[span[0] : span[1]]):
-            before = _ALTERNATIVE_BEFORE.search(text, max(0, limit - 100), limit)
+    for start, span in boxes(text, cut_off):
+        if plausible(text[span[0] : span[1]]):
+            before = _ALTERNATIVE_BEFORE.search(text, max(0, start - 100), start)
             after = _ALTERNATIVE.match(text, span[1] + 1)
             if before or after:
                 end = after.end() if after else min(span[1] + 1, len(text))
-                return before.start() if before else limit, end
+                return before.start() if before else start, end
             return span
     return None
-
-
-def _box_body(text: str, start: int, limit: int, cut_off: bool) -> Span | None:
-    if text.startswith("{", start):
-        depth = 0
-        for brace in _BRACE.finditer(text, start, limit):
-            depth += (brace[0] == "{") - (brace[0] == "}")
-            if not depth:
-                return start + 1, brace.start()
-        start += 1
-    elif text[start - 1] != " " or text[start : start + 1].isalpha():
-        return None
-    bare = _BARE_BOX.match(text, start, limit)
-    return bare.span() if bare and not cut_off else None
 
 
 def _after_hashes(text: str, cut_off: bool, plausible: Plausible) -> Span | None:
