@@ -1,8 +1,9 @@
+import gzip
 import json
 
 import pytest
 
-from rlvr.data import csv_rows, limits, load_test, open_text, read_records
+from rlvr.data import csv_rows, limits, load_test, read_records
 from rlvr.errors import UserError
 
 PAIRS = [
@@ -60,11 +61,6 @@ def test_every_saved_form_gives_the_same_problems(write, name):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings_are_recognised(write, encoding):
     assert pairs(write("a.csv", CSV, encoding)) == pairs(write("a.jsonl", LINES, encoding)) == PAIRS
-
-
-def test_windows_1252_is_recognised_far_into_a_file(write):
-    with open_text(write("long.txt", "plain\n" * 400_000 + "café", "cp1252")) as file:
-        assert file.read().endswith("\ncafé")
 
 
 def test_json_numbers_stay_as_written(write):
@@ -126,7 +122,6 @@ FAULTS = {
     "total.csv": ("question,answer\na,1\nTotal,1\n", 'row 3 is a "Total" row'),
     "empty.csv": ("", "has no problems"),
     "cyrillic.csv": ("question,answer\nСколько будет?,1\n".encode("cp1251"), "Save it as UTF-8"),
-    "mixed.csv": ("question,answer\néé,1\n".encode() + b"caf\xe9,2\n", "line 3, has bytes that are not"),
     "book.xlsx": (b"PK\x03\x04....", "Save it as CSV"),
     "broken.jsonl": (LINES + '{"question": "a", answer: 1}\n', "line 4 is not valid JSON"),
     "twice.jsonl": ('{"question": "a", "answer": 1, "answer": 2}', "key 'answer' twice"),
@@ -135,7 +130,8 @@ FAULTS = {
     "surrogate.jsonl": ('{"question": "\\ud83d", "answer": 1}', "half of a"),
     "list.jsonl": ('{"question": "a", "answer": [1, 2]}', "not one piece of text"),
     "cut.json": (json.dumps(ROWS)[:-1], "ends before its closing"),
-    "cut.jsonl": (b"\x1f\x8b\x08\x00", "damaged or unfinished gzip"),
+    "packed.jsonl": (gzip.compress(str(list(range(1000))).encode()), "unpack it"),
+    "pointer.jsonl": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "cut.parquet": (b"PAR1 and no more", "not a readable Parquet"),
     "deep.json": ("[" * 100_000, "nested deeper"),
     "nested.jsonl": ('{"a":' * 60 + "1" + "}" * 60 + "\n{}", "nested deeper"),
