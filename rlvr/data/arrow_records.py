@@ -1,11 +1,10 @@
 """Parquet files and the hub's Arrow tables, as the same records that the text formats give."""
 
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from rlvr.data.record import Number, Record
+from rlvr.data.record import Number, Record, as_field
 from rlvr.data.text import open_bytes
 from rlvr.errors import UserError
 
@@ -42,21 +41,4 @@ def _values(column: Any) -> list[Any]:
 
     if pyarrow.types.is_float32(column.type):  # By way of a Python float, 0.1 would be 0.10000000149.
         return [None if text in (None, "nan") else Number(text) for text in column.cast("string").to_pylist()]
-    return [_plain(value) for value in column.to_pylist()]
-
-
-def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | bool):
-        return value
-    if isinstance(value, int | float | Decimal):
-        return Number(value) if value == value else None
-    if isinstance(value, list | tuple):
-        return [_plain(member) for member in value]
-    if isinstance(value, dict):
-        return {key: _plain(member) for key, member in value.items()}
-    if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return None
-    return str(value)
+    return [as_field(value) for value in column.to_pylist()]

@@ -8,18 +8,17 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from rlvr.data.csv_records import csv_rows
-from rlvr.data.folders import split_files
-from rlvr.data.formats import format_of, read_records
-from rlvr.data.hub import hub_records, hub_splits, is_hub_id
+from rlvr.data.formats import format_of
 from rlvr.data.record import Record, column_key
+from rlvr.data.resolve import Table, file_table, resolve, tables_to_test
+from rlvr.data.rows import Rows
 from rlvr.errors import UserError
 
 HUB_NAMES = {"mmlu": "cais/mmlu:all"}
-_QUESTION, _OPTIONS, _ANSWER = (
-    ("question", "prompt"),
-    ("choices", "options"),
-    ("answer", "label", "gold", "answerKey"),
-)
+_QUESTION = "question", "prompt"
+_OPTIONS = "choices", "options"
+_ANSWER = "answer", "label", "gold", "answerKey"
+_COLUMNS = *_QUESTION, *_OPTIONS, *_ANSWER
 _MMLU_FILE = re.compile(r"(?P<subject>.+)_(test|dev|val)\.csv", re.IGNORECASE)
 
 
@@ -37,41 +36,36 @@ def letters(n: int) -> list[str]:
     return list(islice(("".join(word) for size in count(1) for word in product(ascii_uppercase, repeat=size)), n))
 
 
-def load_questions(source: str, split: str) -> list[Question]:
+def load_questions(source: str | Rows, split: str) -> list[Question]:
     """The `test` questions, or the `dev` ones, of which there may be none."""
-    path = Path(source)
-    if path.is_file():
-        twin = path.name.replace("test", "dev")
-        nearby = [
-            file for file in (path.resolve().parent.parent / "dev" / twin, path.with_name(twin)) if file.is_file()
-        ]
-        files = [path] if split == "test" else nearby[:1] if twin != path.name else []
-    elif path.is_dir():
-        files = _folder_files(path, split)
-    elif is_hub_id(name := HUB_NAMES.get(source, source)):
-        id, _, config = name.partition(":")
-        rows = (
-            hub_records(id, config or None, split) if split == "test" or split in hub_splits(id, config or None) else ()
-        )
-        return [_from_record(record, "") for record in rows]
+    if isinstance(source, str) and Path(source, "all").is_dir():  # The hub's MMLU has a subset of all subjects.
+        source += ":all"
+    splits = resolve(source, _COLUMNS, HUB_NAMES)
+    if split == "test":
+        tables = tables_to_test(splits, source)
+    elif isinstance(source, str) and (files := _dev_files_beside(Path(source).expanduser())):
+        tables = [file_table(file, _COLUMNS) for file in files]
     else:
-        raise UserError(f"{source}: no such file or folder. --data takes a path, a hub id, or mmlu.")
-    return [question for file in files for question in _read(file)]
+        tables = splits.get(split, [])
+    return [question for table in tables for question in _read(table)]
 
 
-def _folder_files(folder: Path, split: str) -> list[Path]:
-    if (folder / "all").is_dir():
-        return split_files(folder, "all").get(split, [])
-    if folder.resolve().name == "test" and split == "dev":
-        return sorted(file for file in (folder.resolve().parent / "dev").glob("*") if format_of(file))
-    splits = split_files(folder)
-    return next(iter(splits.values())) if split == "test" and len(splits) == 1 else splits.get(split, [])
+def _dev_files_beside(path: Path) -> list[Path]:
+    """MMLU keeps dev/ beside test/, and algebra_dev.csv goes with algebra_test.csv."""
+    if path.is_dir() and path.resolve().name == "test":
+        return sorted(file for file in (path.resolve().parent / "dev").glob("*") if format_of(file))
+    if path.is_file() and "test" in path.name:
+        name = path.name.replace("test", "dev")
+        nearby = path.resolve().parent.parent / "dev" / name, path.with_name(name)
+        return [file for file in nearby if file.is_file()][:1]
+    return []
 
 
-def _read(path: Path) -> list[Question]:
-    named = _MMLU_FILE.fullmatch(path.name)
+def _read(table: Table) -> list[Question]:
+    path = table.path
+    named = _MMLU_FILE.fullmatch(path.name) if path else None
     subject = named["subject"] if named else ""
-    if format_of(path) == "csv" and not _has_header(path):
+    if path and format_of(path) == "csv" and not _has_header(path):
         questions = [
             _question(row.where, subject, row.cells[0], row.cells[1:-1], row.cells[-1]) for row in csv_rows(path)
         ]
@@ -80,9 +74,9 @@ def _read(path: Path) -> list[Question]:
                 f"{odd.where} has another number of cells than the first row. Add the missing ones or quote commas."
             )
     else:
-        questions = [_from_record(record, subject) for record in read_records(path, [*_QUESTION, *_OPTIONS, *_ANSWER])]
+        questions = [_from_record(record, subject) for record in table.records]
     if not questions:
-        raise UserError(f"{path} holds no questions. Fill it, or remove it.")
+        raise UserError(f"{table.name} holds no questions. Fill it, or remove it.")
     return questions
 
 

@@ -11,6 +11,7 @@ from rlvr.boxed import boxed_gold
 from rlvr.console import warn
 from rlvr.data.record import Number, Record, column_key
 from rlvr.errors import UserError
+from rlvr.types import Problem
 
 QUESTION_COLUMNS = (
     *("question", "problem", "prompt", "query", "instruction", "input", "messages"),
@@ -42,13 +43,11 @@ class Layout:
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A problem that still knows its row, until the whole source has settled what its commas mean."""
+    """A problem that still knows its place, until the whole source has settled what its commas mean."""
 
     where: str
-    question: str
-    answer: str
-    solution: str = ""
-    kind: Literal["answer", "code"] = "answer"
+    problem: Problem
+    kind: Literal["answer", "code"]
 
 
 def read_entries(records: Iterable[Record], layout: Layout) -> Iterator[Entry]:
@@ -58,7 +57,10 @@ def read_entries(records: Iterable[Record], layout: Layout) -> Iterator[Entry]:
         if number == 0:
             code = not layout.answer_column and all(map(record.column, ("prompt", "test", "entry_point")))
             columns = None if code else _columns(record, layout)
-        yield _answer_entry(record, *columns) if columns else _code_entry(record)
+        if columns:
+            yield Entry(record.where, _answer_problem(record, *columns), "answer")
+        else:
+            yield Entry(record.where, _code_problem(record), "code")
 
 
 def _columns(record: Record, layout: Layout) -> tuple[str, str]:
@@ -78,26 +80,22 @@ def _column(record: Record, role: str, named: str | None, usual: Iterable[str], 
     free = (name for name in usual if column_key(name) != column_key(taken or ""))
     if found := record.column(named) if named else record.column(*free):
         return found
-    present = ", ".join(f'"{name[:40]}"' for name in list(record.fields)[:20]) or "none"
     missing = f'no column "{named}"' if named else f"no {role} column under a usual name"
-    raise UserError(
-        f"{record.where} has {missing}. Its columns are: {present}. "
-        f"Name the right one with --{role}-column, or add a header row if the file has none."
-    )
+    raise record.lacks(missing, f"Name the right one with --{role}-column, or add a header row if the file has none.")
 
 
-def _code_entry(record: Record) -> Entry:
+def _code_problem(record: Record) -> Problem:
     task = {
         "prompt": record.text("prompt"),
         "test": record.text("test"),
         "entry_point": record.text("entry_point").strip(),
     }
     solution = record.text("canonical_solution") if record.get("canonical_solution") else None
-    return Entry(record.where, task["prompt"], json.dumps(task | {"solution": solution}), kind="code")
+    return Problem(task["prompt"], json.dumps(task | {"solution": solution}), row=record.row)
 
 
-def _answer_entry(record: Record, question_column: str, answer_column: str) -> Entry:
-    question = unicodedata.normalize("NFC", _question(record, question_column)).strip()
+def _answer_problem(record: Record, question_column: str, answer_column: str) -> Problem:
+    question = unicodedata.normalize("NFC", record.question(question_column)).strip()
     answer, steps = _gold(record, answer_column)
     for value in question, answer:
         if _SPREADSHEET_ERROR.fullmatch(value):
@@ -107,22 +105,7 @@ def _answer_entry(record: Record, question_column: str, answer_column: str) -> E
     if not steps and column_key(answer_column) != "solution":
         solution = record.get("solution")
         steps = record.text("solution") if isinstance(solution, str) and solution.strip() else ""
-    return Entry(record.where, question, answer, re.sub(r"<<[^<>\n=]*=[^<>\n]*>>", "", steps).strip())
-
-
-def _question(record: Record, column: str) -> str:
-    """The column's text, or the last user turn where it holds chat messages."""
-    value = record.get(column)
-    if not (isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value)):
-        return record.text(column)
-    asked = [turn for turn in value if turn.get("role", turn.get("from")) in ("user", "human")]
-    if not asked:
-        raise UserError(f'{record.where}: "{column}" has no message with the role "user". Add one.')
-    content = asked[-1].get("content", asked[-1].get("value"))
-    if isinstance(content, list):
-        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
-        content = "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else parts
-    return Record(record.where, {column: content}).text(column)
+    return Problem(question, answer, re.sub(r"<<[^<>\n=]*=[^<>\n]*>>", "", steps).strip(), record.row)
 
 
 def _gold(record: Record, column: str) -> tuple[str, str]:

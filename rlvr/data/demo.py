@@ -70,7 +70,12 @@ NAMES = ["Ava", "Ben", "Chloe", "Dan", "Emma", "Finn", "Grace", "Hugo", "Ivy", "
 THINGS = ["apples", "books", "cards", "cookies", "eggs", "marbles", "pencils", "shells", "stickers", "toys"]
 # fmt: on
 
-EXAMPLE = Problem("Sam has 6 pens. Sam buys 3 more. How many pens does Sam have now?", "9", "6 + 3 = 9")
+
+def _problem(question: str, answer: str, solution: str) -> Problem:
+    return Problem(question, answer, solution, {"question": question, "answer": answer, "solution": solution})
+
+
+EXAMPLE = _problem("Sam has 6 pens. Sam buys 3 more. How many pens does Sam have now?", "9", "6 + 3 = 9")
 """Opens the train split, so it is the prompt's first worked example."""
 
 
@@ -100,7 +105,7 @@ def _problems(which: slice, seed: int) -> Iterator[Problem]:
         name, other = rng.sample(NAMES, 2)
         aside = rng.choice(ASIDES).format(name=name, other=other, n=rng.randint(5, 15)) if rng.random() < 0.6 else ""
         question = phrasing.format(name=name, other=other, things=rng.choice(THINGS), a=a, b=b, aside=aside)
-        yield Problem(question, str(result), f"{a} {sign} {b} = {result}")
+        yield _problem(question, str(result), f"{a} {sign} {b} = {result}")
 
 
 def _operands(sign: str, rng: random.Random) -> tuple[int, int, int]:

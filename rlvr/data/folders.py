@@ -1,4 +1,7 @@
-"""Which files of a folder hold which split: train.* and test.*, or a copy of a data set on the hub."""
+"""Which files of a folder hold which split: train.* and test.*, or a copy of a data set on the hub.
+
+`datasets` has rules for this, but they join TEST.jsonl to train, and test_socratic.jsonl to test, in silence.
+"""
 
 import re
 from collections import defaultdict
@@ -9,7 +12,7 @@ from rlvr.console import note
 from rlvr.data.formats import format_of
 from rlvr.errors import UserError
 
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
     **dict.fromkeys(("test", "testing", "eval"), "test"),
@@ -59,9 +62,9 @@ def _place(relative: Path) -> tuple[str, str] | None:
     """The subset and the split that a path names, as in "main/train-00000.parquet" or "test/a.csv"."""
     folders = relative.parts[:-1]
     for depth, name in enumerate(folders):
-        if name.lower() in _SPLIT_NAMES:
-            return "/".join(folders[:depth]), _SPLIT_NAMES[name.lower()]
-    splits = {_SPLIT_NAMES[word] for word in re.findall("[a-z]+", relative.name.lower()) if word in _SPLIT_NAMES}
+        if name.lower() in SPLIT_NAMES:
+            return "/".join(folders[:depth]), SPLIT_NAMES[name.lower()]
+    splits = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", relative.name.lower()) if word in SPLIT_NAMES}
     return ("/".join(folders), splits.pop()) if len(splits) == 1 else None
 
 
@@ -78,7 +81,7 @@ def _subset(folder: Path, names: Collection[str], config: str | None) -> str:
 
 def _one_version(paths: list[Path], split: str) -> list[Path]:
     """Shards are read together, but train.jsonl is not joined to train.csv or train_socratic.jsonl."""
-    plain = [path for path in paths if path.name.lower().removesuffix(".gz").rpartition(".")[0] in _SPLIT_NAMES]
+    plain = [path for path in paths if path.name.lower().removesuffix(".gz").rpartition(".")[0] in SPLIT_NAMES]
     paths = plain or paths
     if len(plain) > 1 or len({format_of(path) for path in paths}) > 1:
         raise UserError(f"{', '.join(map(str, paths[:5]))} could each be the {split} split. Keep one.")
@@ -102,7 +105,7 @@ def _declared_in_readme(folder: Path, config: str | None) -> dict[str, list[Path
             paths = sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
             if not paths:
                 raise UserError(f"{readme} lists {listed['path']}, but there is no such file. Download it.")
-            splits[_SPLIT_NAMES.get(listed["split"], listed["split"])] = paths
+            splits[SPLIT_NAMES.get(listed["split"], listed["split"])] = paths
     except (KeyError, TypeError, ValueError, NotImplementedError, yaml.YAMLError):
         return {}  # A README that declares no splits leaves them to the files' names.
     return splits

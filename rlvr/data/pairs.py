@@ -1,12 +1,12 @@
 """Files for a judge: prompts with two answers each and perhaps a human label, or prompts alone."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from rlvr.data.columns import QUESTION_COLUMNS
-from rlvr.data.formats import read_records
 from rlvr.data.record import Record, column_key
+from rlvr.data.resolve import resolve, tables_to_test
+from rlvr.data.rows import Rows
 from rlvr.errors import UserError
 
 Winner = Literal["first", "second", "tie"]
@@ -51,31 +51,30 @@ class PairFile:
 
 
 def read_pairs(
-    path: Path,
-    question: str | None = None,
+    source: str | Rows,
+    question_column: str | None = None,
     answers: tuple[str, str] | None = None,
-    label: str | None = None,
+    label_column: str | None = None,
 ) -> PairFile:
     """Read every row, given any column names that are not the usual ones.
 
     The first row picks the columns, so a gap in a later one is an error.
     """
-    named = [name for name in (question, *(answers or ()), label) if name]
+    named = [name for name in (question_column, *(answers or ()), label_column) if name]
     usual = [*QUESTION_COLUMNS, *(name for names in ANSWER_PAIRS for name in names), *LABEL_COLUMNS]
-    records = list(read_records(path, [*named, *usual]))
+    tables = tables_to_test(resolve(source, [*named, *usual], {}), source)
+    records = [record for table in tables for record in table.records]
     if not records:
-        raise UserError(f"{path} has no rows. It should hold prompts, or prompts with two answers each.")
+        raise UserError(f"{source} has no rows. It should hold prompts, or prompts with two answers each.")
     head = records[0]
-    for name in filter(None, (question, *(answers or ()))):
-        if not head.column(name):
-            raise _lacks(head, f'no column "{name}"', "Check the spelling.")
-    if label and not any(record.column(label) for record in records):
-        raise _lacks(head, f'no column "{label}"', "Check the spelling.")
-    asked = [question] if question else _question_columns(head)
+    for name in named:
+        if not any(record.column(name) for record in records):
+            raise head.lacks(f'no column "{name}"', "Check the spelling.")
+    asked = [question_column] if question_column else _question_columns(head)
     answers = answers or _answer_columns(records)
     if answers is None:
-        if label:
-            raise _lacks(head, "no answers to label", "Name them with --first-column and --second-column.")
+        if label_column:
+            raise head.lacks("no answers to label", "Name them with --first-column and --second-column.")
         return PairFile([Pair(row.where, _question(row, asked)) for row in records], None, frozenset())
     pairs = [
         Pair(
@@ -83,7 +82,7 @@ def read_pairs(
             _question(row, asked),
             row.text(answers[0]).strip(),
             row.text(answers[1]).strip(),
-            _label(row, label, answers),
+            _label(row, label_column, answers),
         )
         for row in records
     ]
@@ -92,16 +91,11 @@ def read_pairs(
     return PairFile(pairs, (first, second), frozenset(a for a in authors if a and isinstance(a, str)))
 
 
-def _lacks(record: Record, what: str, fix: str) -> UserError:
-    present = ", ".join(f'"{name[:40]}"' for name in list(record.fields)[:20]) or "none"
-    return UserError(f"{record.where} has {what}. Its columns are: {present}. {fix}")
-
-
 def _question_columns(head: Record) -> list[str]:
     """Alpaca's layout keeps the task in `instruction` and its material in `input`."""
     found = head.column(*QUESTION_COLUMNS)
     if not found:
-        raise _lacks(head, "no prompt column under a usual name", "Name it with --question-column.")
+        raise head.lacks("no prompt column under a usual name", "Name it with --question-column.")
     return [found, "input"] if column_key(found) == "instruction" else [found]
 
 
@@ -114,22 +108,19 @@ def _answer_columns(records: list[Record]) -> tuple[str, str] | None:
     for first, second in ANSWER_PAIRS:
         if first != "a" and (half := records[0].column(first, second)):
             fix = "Add the other, or name both with --first-column and --second-column."
-            raise _lacks(records[0], f'only one answer, "{half}"', fix)
+            raise records[0].lacks(f'only one answer, "{half}"', fix)
     return None
 
 
 def _question(record: Record, columns: list[str]) -> str:
     main, *more = columns
-    value = record.get(main)
-    if isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value):
-        if [turn.get("role") for turn in value] != ["user"]:
-            raise UserError(
-                f'{record.where}: "{main}" is not a single user message, and the judge reads only one. '
-                "Join the conversation into one text."
-            )
-        record = Record(record.where, record.fields | {main: value[0].get("content")})
-    parts = [main, *(name for name in more if _filled(record, name))]
-    return "\n\n".join(record.text(name).strip() for name in parts)
+    if len(record.messages(main)) > 1:
+        raise UserError(
+            f'{record.where}: "{main}" is not a single user message, and the judge reads only one. '
+            "Join the conversation into one text."
+        )
+    parts = [record.question(main), *(record.text(name) for name in more if _filled(record, name))]
+    return "\n\n".join(part.strip() for part in parts)
 
 
 def _label(record: Record, named: str | None, answers: tuple[str, str]) -> Winner | None:

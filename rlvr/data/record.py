@@ -2,8 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 from rlvr.errors import UserError
@@ -13,6 +17,37 @@ class Number(str):
     """A value that its format marks as a number, kept as text so that 1.10 and 2**53 + 1 survive."""
 
     __slots__ = ()
+
+
+def as_field(value: Any) -> Any:
+    """A value from Python, NumPy or Arrow, as the JSON reader would give it. NaN is a gap."""
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, Real | Decimal):
+        return Number(value) if value == value else None
+    if isinstance(value, list | tuple):
+        return [as_field(member) for member in value]
+    if isinstance(value, Mapping):
+        return {str(key): as_field(member) for key, member in value.items()}
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return None
+    return as_field(value.tolist()) if hasattr(value, "tolist") else str(value)
+
+
+def as_native(value: Any) -> Any:
+    """A field with each `Number` as an int or a float. One with more digits than `int` takes stays text."""
+    if isinstance(value, list):
+        return [as_native(member) for member in value]
+    if isinstance(value, dict):
+        return {key: as_native(member) for key, member in value.items()}
+    if isinstance(value, Number):
+        with suppress(ValueError):
+            return int(value) if value.removeprefix("-").isdigit() else float(value)
+        return str(value)
+    return value
 
 
 @lru_cache(maxsize=1024)
@@ -27,6 +62,13 @@ class Record:
     """Such as "file.csv, row 7", ready to open a message."""
     fields: dict[str, Any]
     """Strings (every number is a `Number`), booleans, None, and lists and dicts of those."""
+    given: dict[str, Any] | None = None
+    """The row itself, where a program passed it."""
+
+    @property
+    def row(self) -> dict[str, Any]:
+        """Every column, with native values."""
+        return self.given or as_native(self.fields)
 
     def column(self, *names: str) -> str | None:
         """The first of `names` that this row has, as the row spells it."""
@@ -67,3 +109,26 @@ class Record:
         if not value.isascii() and re.search("[\ud800-\udfff]", value):
             raise UserError(f'{self.where}: "{name}" holds half of a \\u escape pair. Complete or remove it.')
         return value
+
+    def messages(self, name: str) -> list[dict[str, Any]]:
+        """The chat messages under `name`. Any other value has none."""
+        value = self.get(name)
+        return value if isinstance(value, list) and all(isinstance(turn, dict) for turn in value) else []
+
+    def question(self, name: str) -> str:
+        """The text under `name`, or the last user turn of chat messages in OpenAI's or ShareGPT's form."""
+        messages = self.messages(name)
+        if not messages:
+            return self.text(name)
+        asked = [turn for turn in messages if turn.get("role", turn.get("from")) in ("user", "human")]
+        if not asked:
+            raise UserError(f'{self.where}: "{name}" has no message with the role "user". Add one.')
+        content = asked[-1].get("content", asked[-1].get("value"))
+        if isinstance(content, list):
+            parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+            content = "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else parts
+        return Record(self.where, {name: content}).text(name)
+
+    def lacks(self, what: str, fix: str) -> UserError:
+        present = ", ".join(f'"{name[:40]}"' for name in list(self.fields)[:20]) or "none"
+        return UserError(f"{self.where} has {what}. Its columns are: {present}. {fix}")

@@ -95,3 +95,24 @@ def test_commas_that_are_not_decimal_marks_stay(answers):
 
 def test_a_json_number_is_never_read_with_a_decimal_comma(problem):
     assert problem({"question": "q", "answer": 1.125}, decimal="comma").answer == "1.125"
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_a_problem_keeps_its_row_with_native_values(write, name):
+    row = {"question": "q", "answer": 7, "weight": 0.5, "code": "007", "hard": True, "meta": {"sizes": [1, -2]}}
+    assert repr(load_test(str(write(name, [row]))).test[0].row) == repr(row)
+
+
+def test_csv_cells_stay_text_in_the_row(write):
+    [problem] = load_test(str(write("a.csv", "question,answer,country\nq,007,NA\n"))).test
+    assert problem.row == {"question": "q", "answer": "007", "country": "NA"}
+
+
+def test_a_code_task_keeps_its_row(problem):
+    row = {"task_id": 3, "prompt": "def one():", "test": "def check(f): pass", "entry_point": "one"}
+    assert problem(row).row == row
+
+
+def test_the_demo_has_rows():
+    problem = load_test("demo").test[0]
+    assert problem.row == {"question": problem.question, "answer": problem.answer, "solution": problem.solution}

@@ -3,7 +3,9 @@ import json
 
 import pytest
 
-from rlvr.data import csv_rows, limits, load_test, read_records
+from rlvr.data import limits, load_test
+from rlvr.data.csv_records import csv_rows
+from rlvr.data.formats import read_records
 from rlvr.errors import UserError
 
 PAIRS = [

@@ -1,10 +1,11 @@
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
-from rlvr.data import hub, hub_records, load_splits
+from rlvr.data import hub, load_splits
 from rlvr.errors import UserError
 
 CARD = """---
@@ -57,15 +58,31 @@ def test_the_card_says_which_files_a_subset_has(copy):
 
 
 def test_hub_rows_know_their_place(copy):
-    record = list(hub_records(copy, "main", "train"))[25]
+    record = list(hub.hub_records(copy, "main")["train"])[25]
     assert (record.where, record.get("answer")) == (f"{copy}, train, row 26", "26")
 
 
-def test_a_wrong_split_or_subset_lists_the_right_ones(copy):
-    with pytest.raises(UserError, match="train, test"):
-        hub_records(copy, "main", "dev")
+def test_a_missing_subset_lists_the_right_ones(copy):
     with pytest.raises(UserError, match=r"extra.*:NAME"):
-        hub_records(copy, None, "test")
+        hub.hub_records(copy, None)
+
+
+def test_no_progress_bar_reaches_a_log(copy, capfd):
+    import datasets
+
+    datasets.enable_progress_bars()
+    hub.hub_records(copy, "main")
+    assert capfd.readouterr().err == ""
+
+
+def test_a_cached_copy_serves_when_the_hub_never_answers(copy, endpoint, monkeypatch, tmp_path):
+    named = Path(copy).rename(tmp_path / "OpenSums-500")
+    hub.hub_records(str(named), "main")
+    (tmp_path / "cache" / "open_sums-500").rename(tmp_path / "cache" / "Someone___open_sums-500")
+    monkeypatch.setattr(hub, "PROBE_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        endpoint(silent.getsockname()[1])
+        assert load_splits("Someone/OpenSums-500:main") == load_splits(str(named))
 
 
 def test_a_hub_that_never_answers_gives_the_fix(endpoint, monkeypatch):

@@ -2,12 +2,12 @@ import gzip
 
 import pytest
 
-from rlvr.data import open_text, text
+from rlvr.data import text
 from rlvr.errors import UserError
 
 
 def read(path):
-    with open_text(path) as file:
+    with text.open_text(path) as file:
         return file.read()
 
 

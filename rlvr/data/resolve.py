@@ -1,0 +1,77 @@
+"""What a source names: rows in memory, a file, a folder or a data set on the hub, as unread tables by split."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlvr.data.folders import split_files
+from rlvr.data.formats import format_of, read_records
+from rlvr.data.hub import hub_records
+from rlvr.data.record import Record
+from rlvr.data.rows import Rows
+from rlvr.errors import UserError
+
+
+@dataclass(frozen=True)
+class Table:
+    """One file, or one split of a source that has no files."""
+
+    name: str
+    records: Iterator[Record]
+    path: Path | None = None
+
+
+Tables = dict[str, list[Table]]
+
+
+def resolve(
+    source: str | Rows, columns: Collection[str], hub_names: Mapping[str, str], other_names: Collection[str] = ()
+) -> Tables:
+    """A lone file is the train split.
+
+    `columns` help to find a CSV header. `hub_names` are short for hub ids; an error offers them and `other_names`.
+    """
+    if isinstance(source, Rows):
+        return {split: [Table(str(source), source.records(split))] for split in source.splits}
+    # Unlike pathlib's, these functions take a name too long for the system, or an unknown ~user, calmly.
+    local = os.path.expanduser(source)  # noqa: PTH111
+    exists, is_folder = os.path.exists, os.path.isdir
+    folder, _, config = (local, "", "") if is_folder(local) else local.rpartition(":")
+    if exists(local) and not is_folder(local):
+        files = {"train": [Path(local)]}
+    elif is_folder(folder):
+        files = split_files(Path(folder), config or None)
+    elif source in hub_names or _is_hub_id(local):
+        return hub_tables(hub_names.get(source, source))
+    else:
+        names = f" Built in: {', '.join([*other_names, *hub_names])}." if hub_names else ""
+        raise UserError(f"{source}: no such file or folder. --data takes a path, or a hub id as in owner/name.{names}")
+    return {split: [file_table(path, columns) for path in paths] for split, paths in files.items()}
+
+
+def tables_to_test(tables: Tables, source: str | Rows) -> list[Table]:
+    """The test split, or the only one."""
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    if "test" not in tables:
+        raise UserError(f"{source} has the splits {', '.join(tables)}, and none is named test. Pass one of them alone.")
+    return tables["test"]
+
+
+def file_table(path: Path, columns: Collection[str]) -> Table:
+    return Table(str(path), read_records(path, columns), path)
+
+
+def hub_tables(name: str) -> Tables:
+    id, _, config = name.partition(":")
+    return {split: [Table(f"{id}, {split}", records)] for split, records in hub_records(id, config or None).items()}
+
+
+def _is_hub_id(source: str) -> bool:
+    """Whether a name that is no path here looks like owner/name[:config], and not like a mistyped path."""
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*(:.+)?", source, re.ASCII)
+    if not match or format_of(Path(source)) or source.endswith((".txt", ".raw")):
+        return False
+    return not os.path.isdir(match[1])  # noqa: PTH112
