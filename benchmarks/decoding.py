@@ -8,9 +8,10 @@ from typing import Any
 
 from benchmarks.work import Timing, Work
 from rlvr.data import load_test
-from rlvr.model import Decoding, Model, Request, Tokens, open_adapter, open_engine, open_model
+from rlvr.model import Decoding, Model, Request, open_adapter, open_engine, open_model
 from rlvr.model.vllm_engine import VllmEngine, sampling_fields
-from rlvr.task import new_prompter
+from rlvr.prompt import Prompter, design_prompt
+from rlvr.types import Tokens
 
 SAMPLE = 4
 """Problems given to a peer that takes them one at a time."""
@@ -27,9 +28,9 @@ def ours(work: Work, tuned: bool) -> Timing:
 def scaled(work: Work, times: int) -> Timing:
     """Our engine on `times` as many of the demo's problems. The amount is problems."""
     model, splits = open_model(work.settings()), load_test("demo")
-    prompter = new_prompter(model, work.settings(shots=1), splits)
+    prompter = Prompter(model, design_prompt(model, work.settings(shots=1), splits.train))
     problems = (*splits.test, *splits.validation, *splits.train) * times
-    prompts = prompter.ids([problem.question for problem in problems[: work.problems * times]], 48)
+    prompts = prompter.ids(problems[: work.problems * times], 48)
     return Timing(len(prompts), _on_our_engine(work, model, list(map(Request, prompts)), prompter.decoding(48))[1])
 
 
@@ -94,8 +95,8 @@ def matmul(work: Work) -> Timing:
 
 def _gsm8k(work: Work) -> tuple[Model, list[Tokens], Decoding]:
     model, splits = open_model(work.settings()), load_test(work.gsm8k)
-    prompter = new_prompter(model, work.settings(shots=0), splits)
-    prompts = prompter.ids([problem.question for problem in splits.test[: work.problems]], work.max_tokens)
+    prompter = Prompter(model, design_prompt(model, work.settings(shots=0), splits.train))
+    prompts = prompter.ids(splits.test[: work.problems], work.max_tokens)
     return model, prompts, prompter.decoding(work.max_tokens)
 
 

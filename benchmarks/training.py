@@ -7,22 +7,21 @@ from typing import Any
 
 from benchmarks.work import Timing, Work
 from rlvr import hardware
-from rlvr.commands.train import prepare
-from rlvr.task import CodeConsent
+from rlvr.api.options import CodeConsent
+from rlvr.api.train import prepare
 from rlvr.training.plan import Plan
+from rlvr.training.policy import open_backend
 
 UNTIMED = 1 if hardware.gpus() else 0
 """On a GPU the first step mostly compiles kernels."""
 
 
 def ours(work: Work) -> Timing:
-    from importlib import import_module
-
     backend = hardware.training_backend("auto")
     plan = _plan(work, backend)
-    from rlvr.training.loop import open_trainer
+    from rlvr.training.fit import open_trainer
 
-    policy = import_module(f"rlvr.training.on_{backend}").load_policy(plan)
+    policy = open_backend(backend).load_policy(plan)
     with TemporaryDirectory() as scratch, open_trainer(plan, policy, Path(scratch)) as trainer:
         return _time(trainer)
 
@@ -45,10 +44,10 @@ def trl(work: Work) -> Timing:
     policy = on_transformers.load_policy(plan)  # for its settings alone
     schedule = Schedule(len(plan.problems), settings.prompts_per_step, settings.seed, dynamic=False)
     problems = [plan.problems[index] for _ in range(settings.steps) for index in schedule.draw()]
-    rows = [{"prompt": prompter.prompt.messages(problem.question), "gold": problem.answer} for problem in problems]
+    rows = [{"prompt": prompter.messages(problem), "gold": problem.answer} for problem in problems]
 
     def reward(completion_ids: list[list[int]], gold: list[str], **_: Any) -> list[float]:
-        texts = [prompter.read(ids).text for ids in completion_ids]
+        texts = [prompter.read(tuple(ids), prompter.decoding(plan.max_tokens))[0] for ids in completion_ids]
         right = [
             plan.task.verifier.check(text, answer, False).correct for text, answer in zip(texts, gold, strict=True)
         ]
@@ -59,10 +58,11 @@ def trl(work: Work) -> Timing:
         "vllm_mode": "colocate",
         "vllm_gpu_memory_utilization": 0.4,
         "vllm_max_model_length": plan.length,
-        "generation_kwargs": {"stop": list(prompter.prompt.stops)},
+        "generation_kwargs": {"stop": prompter.prompt["stops"]},
     }
     with TemporaryDirectory() as scratch:
-        arguments = accumulating(trl_arguments(plan, policy, [1.0], Path(scratch)), policy.micro_batch)
+        arguments = accumulating(trl_arguments(plan, policy, Path(scratch)), policy.micro_batch)
+        arguments["reward_weights"] = [1.0]
         config = GRPOConfig(**arguments | (colocated if gpu else {}), shuffle_dataset=False)
         kind = GRPOTrainer if gpu else PlainTrainer
         return _time(kind(network, reward, config, Dataset.from_list(rows), processing_class=policy.tokenizer))

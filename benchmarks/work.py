@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from rlvr.commands.train import resolve
-from rlvr.config import Preset, Settings, Strict, preset_name
+from rlvr.api.options import TrainOptions
+from rlvr.api.resolve import resolve
+from rlvr.config import Preset, Settings, Strict, build, preset_name
 
 Part = Literal["decode", "scale", "train", "verify", "choice"]
 
@@ -34,7 +35,9 @@ class Work(Strict):
     """Without a GPU: a Python that has vLLM's CPU build, such as .venv-vllm/bin/python."""
 
     def settings(self, **changes: object) -> Settings:
-        return resolve(preset_name(self.preset), ({"model": self.model} if self.model else {}) | changes)
+        return resolve(
+            build(TrainOptions, {"preset": preset_name(self.preset), "model": self.model} | changes)
+        ).settings
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ else:
 # Nothing leaves the machine unless the user says so. The libraries read these when they are imported.
 for _name in ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS", "UNSLOTH_DISABLE_STATISTICS", "DO_NOT_TRACK"):
     os.environ.setdefault(_name, "1")
+os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 # Otherwise torch sends a few plain products on a GPU to Triton, which needs a C compiler and a recent card.
 os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")

@@ -49,14 +49,14 @@ def several(value: Any) -> tuple[Any, ...]:
 
 
 # The command line gives names. A program may give the objects themselves.
-_NAMED = Parameter(converter=_text, n_tokens=1, accepts_keys=False, allow_repeating=False, metavar="TEXT")
-_ALL_NAMED = Parameter(converter=_texts, n_tokens=1, accepts_keys=False, metavar="TEXT")
+_NAMED = Parameter(converter=_text, n_tokens=1, accepts_keys=False, allow_repeating=False, metavar="STR")
+_ALL_NAMED = Parameter(converter=_texts, n_tokens=1, accepts_keys=False, metavar="STR")
 Source = Annotated[str | Path | Iterable[Any], SkipValidation, _NAMED]
 Function = Annotated[str | Callable[..., Any], SkipValidation, _NAMED]
 Functions = Annotated[Sequence[str | Callable[..., Any]], SkipValidation, BeforeValidator(several), _ALL_NAMED]
-Name = Annotated[str | Path, AfterValidator(str), _NAMED]
+Name = Annotated[str | Path, AfterValidator(lambda name: str(name)), _NAMED]
 Names = Annotated[Sequence[str | Path] | Path, SkipValidation, BeforeValidator(several), _ALL_NAMED]
-Location = Annotated[str | Path, AfterValidator(Path), Parameter(metavar="PATH")]
+Location = Annotated[str | Path, AfterValidator(lambda name: Path(name)), Parameter(metavar="PATH")]
 
 Preset = Literal["auto", "gsm8k", "gsm8k-small", "demo"]
 Switch = Annotated[bool, Parameter(negative=())]

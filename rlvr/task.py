@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlvr.config import DataSettings, Settings
-from rlvr.data import Layout, load_splits
-from rlvr.data.rows import Rows
+from rlvr.data import Layout, Rows, load_splits
 from rlvr.errors import UserError
 from rlvr.prompt import Prompter
 from rlvr.rewards import Shaping, Verifier, load_verifier

@@ -105,12 +105,14 @@ def recipe(guesser, colours):
 @pytest.fixture
 def plan_for(guesser, colours):
     """Builds the plan of a short run of the guesser."""
-    from rlvr.commands.train import prepare, resolve
-    from rlvr.task import CodeConsent
+    from rlvr.api.options import TrainOptions
+    from rlvr.api.resolve import resolve
+    from rlvr.api.train import prepare
 
     def build(**changes):
         chosen = {"model": str(guesser), "data": str(colours), "instruction": "", "shots": 0, "max_tokens": 12}
-        return prepare(resolve("demo", chosen | {"steps": 1, "rank": 8} | changes), CodeConsent(), "transformers")
+        job = resolve(TrainOptions(preset="demo", **chosen | {"steps": 1, "rank": 8} | changes))
+        return prepare(job.settings, job.options, "transformers")
 
     return build
 
@@ -130,3 +132,18 @@ def run(trained, tmp_path):
     import shutil
 
     return Path(shutil.copytree(trained, tmp_path / "grpo-reasoner"))
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """How many requests each call to the evaluation's engine held."""
+    from rlvr.model.transformers_engine import TransformersEngine
+
+    counts, generate = [], TransformersEngine.generate
+
+    def counting(self, requests, decoding):
+        counts.append(len(requests))
+        return generate(self, requests, decoding)
+
+    monkeypatch.setattr(TransformersEngine, "generate", counting)
+    return counts

@@ -1,11 +1,14 @@
 """The five top-level files, their scripting interface, and the worked example."""
 
-import json
+import os
+import re
 import shutil
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
+from rlvr.experiment import chosen_verifier
 from rlvr.files import read_rows
 from tests import tiny
 from tests.conftest import ROOT
@@ -50,20 +53,54 @@ def test_a_tutorial_script_sees_what_evaluation_sees(checkout, rlvr, python, run
 
 
 def test_edits_to_the_files_change_training_and_evaluation(checkout, python, guesser, colours, tmp_path):
+    """Through `rlvr run` as scripts/run calls it, and with rows that data.py builds."""
     edits = {
         "model.py": f"MODEL = {str(guesser)!r}\nINSTRUCTION = ''\nSHOTS = 0",
-        "data.py": f"DATA = {str(colours)!r}",
-        "rewards.py": "def is_correct(completion, gold, cut_off=False):\n    return gold in completion",
+        "data.py": f"DATA = {tiny.colour_problems()}",
+        "rewards.py": "print(file=open('runs.log', 'a'))\nEXTRA_REWARDS = [lambda completion: 5]",
     }
     for name, edit in edits.items():
         (tmp_path / name).write_text((ROOT / name).read_text() + edit + "\n")
-    assert python("-c", "from data import build_dataset; print(len(build_dataset('test')))").json == 60
-    assert python("train.py", "--steps", 2, "--max-tokens", 12).code == 0
-    record = json.loads((tmp_path / "grpo-reasoner/run.json").read_text())
-    assert (record["model"]["name"], record["verifier"]["name"][-21:]) == (str(guesser), "rewards.py:is_correct")
-    (tmp_path / "rewards.py").write_text((ROOT / "rewards.py").read_text() + "def is_correct(c, g):\n    return True\n")
+    rewards = tmp_path / "rewards.py"
+    rewards.write_text(rewards.read_text().replace("return verifier_of", "return gold == '1' or verifier_of"))
+    environment = os.environ | {"RLVR_EXPERIMENT": str(tmp_path)}
+    result = python("-m", "rlvr", "run", "--steps", 2, "--max-tokens", 12, "--json", env=environment).json
+    assert result["verifier"] == f"{rewards}:is_correct"
+    assert all(row["base"]["correct"] for row in read_rows(Path(result["samples"])) if row["gold"] == "1")
+    assert read_rows(tmp_path / "grpo-reasoner/metrics.jsonl")[-1]["reward"] > 5
+    assert (tmp_path / "runs.log").read_text() == "\n\n"  # once to train, and once to evaluate
+
+    rewards.write_text((ROOT / "rewards.py").read_text() + "def is_correct(c, g):\n    return True\n")
     changed = python("eval.py", "--json")
-    assert (changed.json["base"]["pass_at_1"], "has changed" in changed.err) == (1, True)
+    assert changed.json["base"]["pass_at_1"] == 1
+    assert "has changed" in changed.err
+
+
+@pytest.mark.parametrize(
+    ("edit", "trained_with", "chosen", "verdicts"),
+    [
+        ("", "number", None, [True, False]),
+        ("", "text", None, [False, True]),
+        ("VERIFIER = 'text'", "number", "text", [False, True]),
+        ("def extract_answer(text): return 'Paris'", "number", "extract_answer", [False, True]),
+        ("def is_correct(completion, gold): return True", "text", "is_correct", [True, True]),
+    ],
+)
+def test_is_correct_is_the_verifier_that_training_uses(edit, trained_with, chosen, verdicts, rlvr, run):
+    (run / "run.json").write_text((run / "run.json").read_text().replace('"number"', f'"{trained_with}"'))
+    Path("rewards.py").write_text((ROOT / "rewards.py").read_text() + edit + "\n")
+    rewards = ModuleType("rewards")
+    vars(rewards)["__file__"] = "rewards.py"
+    exec(Path("rewards.py").read_text(), vars(rewards))
+    assert str(chosen_verifier(rewards)).rpartition(":")[2] == str(chosen)
+    assert [rewards.is_correct("So 7.0", "7"), rewards.is_correct("paris", "Paris")] == verdicts
+
+
+def test_no_top_level_file_imports_one_that_comes_after_it():
+    order = ["model", "data", "rewards", "train", "eval"]
+    for index, name in enumerate(order):
+        imported = re.findall(r"^\s*(?:from|import) (\w+)", (ROOT / f"{name}.py").read_text(), re.MULTILINE)
+        assert not set(imported) & set(order[index:])
 
 
 def test_help_and_saved_results_need_no_torch(rlvr, python, run):

@@ -13,6 +13,7 @@ from rlvr.api.resolve import Job, resolve
 from rlvr.api.train import train
 from rlvr.config import ModelSettings, Settings, only
 from rlvr.errors import UserError
+from rlvr.files import Json
 from rlvr.model import open_model
 from rlvr.runs.folder import Run
 from rlvr.runs.summaries import Diagnosis, Doctor
@@ -116,11 +117,18 @@ def _data(settings: Settings) -> str:
 
 
 def _smoke(job: Job[DoctorOptions]) -> str:
-    """The real batch size and token budget, so that a lack of memory shows too."""
+    """The real batch size and token budget, so that a lack of memory shows too. Coin flips always give a gradient."""
     with TemporaryDirectory(prefix="rlvr-smoke-") as scratch:
-        both = {"run": scratch} | only(CodeConsent, job.options.given)
-        short = {"steps": 2, "warmup_steps": 0, "validation_size": 8, "validate_every": 2}
-        train(**job.chosen | both | short | {"preset": job.preset, "control": "random"})  # coins always give a gradient
+        both: Json = {"run": scratch} | only(CodeConsent, job.options.given)
+        short: Json = {
+            "preset": job.preset,
+            "control": "random",
+            "steps": 2,
+            "warmup_steps": 0,
+            "validation_size": 8,
+            "validate_every": 2,
+        }
+        train(**job.chosen | both | short)
         evaluate(**only(ModelSettings, job.chosen) | both, limit=8, trust_run=True)
         pace = Run(Path(scratch)).history()[-1]["seconds"]
     return f"two steps and an evaluation ran; a step took {pace:.0f} s, and the preset has {job.settings.steps}"

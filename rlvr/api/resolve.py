@@ -4,7 +4,7 @@ import os
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from rlvr import hardware
 from rlvr.api.options import DoctorOptions, EvalOptions, O, Options, TrainOptions, every_field
@@ -19,12 +19,14 @@ from rlvr.runs.results import WITHOUT_RUN
 from rlvr.task import source_of
 from rlvr.training.resuming import previous
 
+Given = TypeVar("Given", bound=Options, covariant=True)
+
 
 @dataclass(frozen=True)
-class Job(Generic[O]):
+class Job(Generic[Given]):
     """One command, with nothing left to decide."""
 
-    options: O
+    options: Given
     """With what the config file adds."""
     settings: Settings
     chosen: Json

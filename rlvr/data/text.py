@@ -33,6 +33,8 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         if not path.is_file():
             raise UserError(f"{path} is a folder, a pipe or a device. Save the data to a file, and name that.")
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            if file.peek(32).startswith(b"version https://git-lfs"):
+                raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
             yield cast(BinaryIO, file)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(
@@ -57,8 +59,6 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def _encoding(sample: bytes, path: Path) -> str:
-    if sample.startswith(b"version https://git-lfs"):
-        raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     encoding = chardet.detect(
         sample, max_bytes=SAMPLE_BYTES, include_encodings=_READ + _REFUSED, compat_names=False, prefer_superset=False
     )["encoding"]

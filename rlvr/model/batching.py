@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from rlvr.model.engine import Decoding, Tokens, shared_length
+from rlvr.model.engine import Decoding, shared_length
 from rlvr.model.sampling import Completion, extend
 from rlvr.model.tree import Tree, split_into_trees
+from rlvr.types import Tokens
 
 MOST_ROWS = 128
 CPU_CACHE_BYTES = 2**31

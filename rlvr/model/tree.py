@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from rlvr.model.engine import Query, Tokens, shared_length
+from rlvr.model.engine import Query, shared_length
+from rlvr.types import Tokens
 
 BLOCK = 128
 

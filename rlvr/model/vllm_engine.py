@@ -12,9 +12,10 @@ from rlvr.console import note
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model.adapter import Adapter
-from rlvr.model.engine import Decoding, Query, Request, Sample, Tokens
+from rlvr.model.engine import Decoding, Query, Request, Sample
 from rlvr.model.source import Model
 from rlvr.model.vllm_start import Room, start
+from rlvr.types import Tokens
 
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 USUAL_LENGTH = 4096

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from rlvr.evaluation.passk import majority, pass_at_k, textbook_pass_at_k
-from rlvr.evaluation.stats import Lift, paired_rates
+from rlvr.evaluation.stats import compare, detectable, from_counts
 
 
 @pytest.mark.parametrize("n", [10, 30, 200, 1319])
@@ -11,7 +11,7 @@ from rlvr.evaluation.stats import Lift, paired_rates
 def test_the_interval_covers_the_true_lift_about_95_times_in_100(n, fix, spoil):
     draws = np.random.default_rng(0).multinomial(n, [fix, spoil, 1 - fix - spoil], 4000)
     outcomes, counts = np.unique(draws[:, :2], axis=0, return_counts=True)
-    intervals = [Lift(n, int(fixed), int(broken)).interval for fixed, broken in outcomes]
+    intervals = [from_counts(n, int(fixed), int(broken)).ci for fixed, broken in outcomes]
     coverage = np.average([low <= fix - spoil <= high for low, high in intervals], weights=counts)
     assert coverage >= 0.93
     assert coverage <= 0.97 or n * (fix + spoil) < 15  # with few disagreements it errs on the wide side
@@ -21,24 +21,36 @@ def test_the_interval_covers_the_true_lift_about_95_times_in_100(n, fix, spoil):
 def test_the_interval_for_rates_covers_too(n):
     rng = np.random.default_rng(0)
     base, tuned = rng.beta(1, 3, (1000, n)), rng.beta(2, 2, (1000, n))
-    intervals = [paired_rates(a.tolist(), b.tolist())["lift_ci"] for a, b in zip(base, tuned, strict=True)]
+    intervals = [compare(dict(enumerate(a)), dict(enumerate(b))).ci for a, b in zip(base, tuned, strict=True)]
     assert np.mean([low <= 0.25 <= high for low, high in intervals]) >= 0.93
 
 
+def test_arms_are_paired_by_item_and_not_by_order():
+    lift = compare({"a": True, "b": False, "c": False, "only here": True}, {"c": True, "b": True, "a": False})
+    assert (lift.n, lift.fixed, lift.broken) == (3, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "broken", "significant"), [(6, 0, True), (0, 6, True), (5, 0, False), (30, 25, False)]
+)
+def test_a_change_is_significant_only_if_the_interval_and_the_test_agree(fixed, broken, significant):
+    assert from_counts(300, fixed, broken).significant == significant
+
+
 def test_no_disagreement_is_not_certainty():
-    assert Lift(20, 0, 0).interval == pytest.approx((-0.161, 0.161), abs=1e-3)
-    assert (Lift(20, 0, 0).p_value, Lift(20, 20, 0).interval[1]) == (1, 1)
+    assert from_counts(20, 0, 0).ci == pytest.approx((-0.161, 0.161), abs=1e-3)
+    assert (from_counts(20, 0, 0).p_value, from_counts(20, 20, 0).ci[1]) == (1, 1)
 
 
 @pytest.mark.parametrize(("fixed", "broken"), [(6, 0), (3, 3), (12, 30), (1, 0)])
 def test_the_p_value_is_the_exact_binomial_one(fixed, broken):
-    assert Lift(100, fixed, broken).p_value == pytest.approx(binomtest(fixed, fixed + broken).pvalue)
+    assert from_counts(100, fixed, broken).p_value == pytest.approx(binomtest(fixed, fixed + broken).pvalue)
 
 
 def test_the_detectable_lift_is_detected_about_four_times_in_five():
-    lift = Lift(1000, 100, 100).detectable
+    lift = detectable(from_counts(1000, 100, 100))
     draws = np.random.default_rng(0).multinomial(1000, [0.1 + lift / 2, 0.1 - lift / 2, 0.8], 2000)
-    assert 0.74 < np.mean([Lift(1000, fixed, broken).p_value < 0.05 for fixed, broken, _ in draws]) < 0.86
+    assert 0.74 < np.mean([from_counts(1000, fixed, broken).p_value < 0.05 for fixed, broken, _ in draws]) < 0.86
 
 
 def test_the_two_estimators_of_pass_at_k():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rlvr.errors import UserError
-from rlvr.rewards.code import Task, code_verifier, find_code
+from rlvr.rewards.code import Exercise, code_verifier, find_code
 
 HUMANEVAL = Path(__file__).parents[3] / "shared/data/humaneval/HumanEval.jsonl.gz"
 
@@ -157,7 +157,7 @@ def test_threads_get_their_own_verdicts(verifier):
 def test_degenerate_completions_are_read_quickly(piece):
     started = time.process_time()
     for opening in ("", "    x\n"):
-        find_code(opening + piece * 50_000, Task.from_gold(gold()), True)
+        find_code(opening + piece * 50_000, Exercise.from_gold(gold()), True)
     assert time.process_time() - started < 2
 
 

@@ -7,6 +7,9 @@ import pytest
 from rlvr.errors import UserError
 from rlvr.files import file_digest
 from rlvr.rewards import check_golds, load_reward, load_verifier
+from rlvr.types import Problem, Rollout
+
+ABC = Rollout(Problem("?", "a"), "abc")
 from rlvr.types import Score
 
 
@@ -117,14 +120,14 @@ def test_a_mistake_names_its_cause(write, source, spec, message):
     ],
 )
 def test_a_reward_gets_the_gold_only_if_it_asks(write, source, score):
-    assert load_reward(write(source)).score("abc", "a") == score
+    assert load_reward(write(source))([ABC])[0].value == score
 
 
 @pytest.mark.parametrize("result", ["None", "'1'", "[1.0]", "float('nan')", "float('inf')", "10**400", "1 / 0"])
 def test_a_bad_reward_stops_the_run(write, result):
     reward = load_reward(write(f"def brevity(text): return {result}", "brevity"))
     with pytest.raises(UserError, match=r"mine\.py:brevity"):
-        reward.score("abc", "a")
+        reward([ABC])
 
 
 def test_unreadable_golds_are_counted_and_shown():

@@ -9,12 +9,15 @@ from rlvr.cli import main
 from rlvr.training import monitor, rollouts
 
 seen = {"prompts": [], "weights": []}
-sample, end_step, pay = rollouts.Rollouts.__call__, monitor.Monitor.on_step_end, rollouts._for_trl
+sample, end_step = rollouts.Rollouts.__call__, monitor.Monitor.on_step_end
 
 
 def noting_prompts(self, prompts, trainer):
     seen["prompts"].append(sorted(set(prompts)))
-    return sample(self, prompts, trainer)
+    batch = sample(self, prompts, trainer)
+    if (os.environ["RANK"], len(seen["prompts"])) == ("1", 3):
+        batch["paid"] = [[0.0] * len(row) for row in batch["paid"]]
+    return batch
 
 
 def noting_weights(self, *arguments, model, **keywords):
@@ -22,14 +25,6 @@ def noting_weights(self, *arguments, model, **keywords):
     return end_step(self, *arguments, model=model, **keywords)
 
 
-def silent_on_rank_1(name, reward):
-    return pay(name, lambda rollout: 0 if (os.environ["RANK"], len(seen["prompts"])) == ("1", 3) else reward(rollout))
-
-
-rollouts.Rollouts.__call__, monitor.Monitor.on_step_end, rollouts._for_trl = (
-    noting_prompts,
-    noting_weights,
-    silent_on_rank_1,
-)
+rollouts.Rollouts.__call__, monitor.Monitor.on_step_end = noting_prompts, noting_weights
 main(sys.argv[1:])
 Path(f"rank{os.environ['RANK']}.json").write_text(json.dumps(seen))

@@ -12,7 +12,7 @@ from benchmarks.plain_trainer import PlainTrainer, accumulating
 from rlvr.model.transformers_engine import load_network
 from rlvr.training import on_transformers, packed
 from rlvr.training.arguments import trl_arguments
-from rlvr.training.loop import open_trainer
+from rlvr.training.fit import open_trainer
 from rlvr.training.rollouts import Rollouts, reward_functions
 from tests import faults, tiny
 
@@ -64,11 +64,10 @@ def compare(plan, folder, monkeypatch, **changes):
     rows, score = [], packed.log_probabilities
     monkeypatch.setattr(packed, "log_probabilities", lambda *given: rows.extend(given[1]) or score(*given))
     policy, rollouts, ours, _ = our_step(plan, folder, monkeypatch, **changes)
-    rewards, weights = reward_functions(plan)
     plain = PlainTrainer(
         plain_network(plan),
-        rewards,
-        GRPOConfig(**accumulating(trl_arguments(plan, policy, weights, folder), policy.micro_batch)),
+        reward_functions(plan),
+        GRPOConfig(**accumulating(trl_arguments(plan, policy, folder), policy.micro_batch)),
         Dataset.from_dict({"prompt": [""] * plan.settings.prompts_per_step}),
         processing_class=policy.tokenizer,
         rollout_func=lambda *_: rollouts,
@@ -115,7 +114,7 @@ def test_each_token_is_weighted_by_its_truncated_importance_ratio(plan_for, tmp_
     _, rollouts, ours, figures = our_step(plan, tmp_path, monkeypatch, faults.blurred, exact=False)
 
     network, size = plain_network(plan), plan.settings.generations
-    rewards = torch.tensor([float(each.attempt.verdict.correct) for each in rollouts["rollouts"]]).view(-1, size)
+    rewards = torch.tensor([paid[0] for paid in rollouts["paid"]]).view(-1, size)
     advantages = ((rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-4)).flatten()
     tokens, ratios = sum(map(len, rollouts["completion_ids"])), []
     for row, advantage in enumerate(advantages):

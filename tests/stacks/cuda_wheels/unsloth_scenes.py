@@ -12,11 +12,11 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 from rlvr import cli
-from rlvr.commands.train import prepare, resolve
+from rlvr.api.resolve import resolve
+from rlvr.api.train import prepare
 from rlvr.errors import UserError
 from rlvr.model.vllm_engine import VllmEngine
-from rlvr.task import CodeConsent
-from rlvr.training.loop import open_trainer
+from rlvr.training.fit import open_trainer
 from rlvr.training.rollouts import Rollouts
 from rlvr.training.trainer import Step
 from tests import faults
@@ -138,7 +138,7 @@ def _gradient(trainer):
 def _reference(plan, network, adapter, rollouts):
     """The gradient, a row at a time in float32, the loss, and the sampler's gap."""
     settings, total, gaps = plan.settings, 0.0, []
-    rewards = torch.tensor([float(each.attempt.verdict.correct) for each in rollouts["rollouts"]])
+    rewards = torch.tensor([paid[0] for paid in rollouts["paid"]])
     groups = rewards.view(-1, settings.generations)
     advantages = ((groups - groups.mean(1, keepdim=True)) / (groups.std(1, keepdim=True) + 1e-4)).flatten()
     for row, advantage in enumerate(advantages):

@@ -29,23 +29,28 @@ def test_every_figure_follows_from_the_rows(rlvr, run):
     assert rows[0]["prompt"] == f"<s><|user|>{rows[0]['question']}<|end|><|assistant|>"
 
 
-def test_a_repeated_or_interrupted_evaluation_redoes_nothing(rlvr, run):
+def test_a_repeated_or_interrupted_evaluation_redoes_nothing(rlvr, run, decoded):
     first = rlvr("eval", "--json").json
-    again = rlvr("eval", "--json")
-    assert (again.json, "Loading" in again.err) == (first, False)
+    assert rlvr("eval", "--json").json == first
+    assert decoded == [60, 60]
     saved = run / "completions.jsonl"
     saved.write_bytes(saved.read_bytes()[:-5])
-    resumed = rlvr("eval", "--json")
-    assert (resumed.json, "119 saved completions; 1 to decode" in resumed.err) == (first, True)
+    assert rlvr("eval", "--json").json == first
+    assert decoded == [60, 60, 1]
 
 
-def test_completions_are_not_reused_once_anything_that_decides_them_changes(rlvr, run, guesser):
-    rlvr("eval")
-    assert "Reusing" not in rlvr("eval", "--fresh").err
-    assert "Reusing" not in rlvr("eval", "--instruction", "Guess").err
-    assert rlvr("eval", "--max-tokens", 3, "--json").json["tuned"]["cut_off"] == 1
+@pytest.mark.parametrize("change", [["--fresh"], ["--instruction", "Guess"], ["--max-tokens", 3]])
+def test_completions_are_not_reused_once_anything_that_decides_them_changes(change, rlvr, run, decoded):
+    assert rlvr("eval", "--limit", 9).code == 0
+    assert rlvr("eval", "--limit", 9, *change).code == 0
+    assert decoded == [9] * 4
+
+
+def test_another_adapter_reuses_only_the_base_arm(rlvr, run, guesser, decoded):
+    assert rlvr("eval", "--limit", 9).code == 0
     tiny.save_adapter(run / "lora", guesser)
-    assert "60 saved completions; 60 to decode" in rlvr("eval").err
+    assert rlvr("eval", "--limit", 9).code == 0
+    assert decoded == [9] * 3
 
 
 def test_a_quick_look_leaves_the_full_result_alone(rlvr, run):

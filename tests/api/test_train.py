@@ -19,9 +19,18 @@ def test_reward_rises_and_plain_peft_loads_the_adapter(trained, guesser):
 
 def test_the_record_says_what_was_trained(trained, guesser):
     record = json.loads((trained / "run.json").read_text())
-    assert (record["format"], record["model"]["name"], record["model"]["dtype"]) == (1, str(guesser), "float32")
+    assert (record["format"], record["model"]["name"], record["model"]["dtype"]) == (2, str(guesser), "float32")
     assert [record["data"][name]["n"] for name in ("train", "validation", "test")] == [108, 12, 60]
     assert record["finished"] == {"steps": 50, "adapter_step": 50}
+
+
+@pytest.mark.parametrize(("instruction", "weight"), [("", 0), ("Reply: <reasoning><answer>", 0.2)])
+def test_the_format_is_paid_only_if_the_prompt_asks_for_it(instruction, weight, rlvr, guesser, colours):
+    flags = ["--model", guesser, "--data", colours, "--shots", 0, "--max-tokens", 12, "--steps", 1]
+    assert rlvr("train", *flags, "--instruction", instruction).code == 0
+    step = Run(Path("grpo-reasoner")).history()[-1]
+    assert step.get("format", 0) > 0 if weight else "format" not in step
+    assert step["reward"] == pytest.approx(step["correct"] + weight * step.get("format", 0))
 
 
 def test_flags_override_the_file_which_overrides_the_preset(rlvr, recipe):

@@ -29,7 +29,7 @@ def test_a_lone_file_needs_a_corpus(rlvr):
 
 def test_the_demos_splits_share_no_problem(rlvr):
     from rlvr.data import load_splits, load_test
-    from rlvr.task import leaks
+    from rlvr.data.leaks import leaks
 
     splits = load_splits("demo")
     questions = [p.question for p in (*splits.train, *splits.validation, *splits.test, *load_test("demo-unseen").test)]

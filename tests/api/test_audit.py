@@ -6,8 +6,8 @@ import pytest
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
-from rlvr.auditing import checks
-from rlvr.evaluation.stats import Lift
+from rlvr import auditing as checks
+from rlvr.evaluation.stats import from_counts
 from rlvr.files import read_rows
 from tests import tiny
 
@@ -73,14 +73,48 @@ def test_a_gain_that_many_tries_give_the_base_too_is_only_sharpening(rlvr, run):
 
 
 def test_a_prompt_or_a_control_that_matches_the_lift_explains_it():
-    headline, nothing = Lift(400, 100, 10), Lift(400, 20, 18)
+    headline, nothing = from_counts(400, 100, 10), from_counts(400, 20, 18)
     assert checks.weak_baseline(headline, nothing, "4-shot", 0.5).status == "fails"
     assert checks.control(headline, headline, nothing, "random rewards").status == "fails"
-    assert checks.control(Lift(400, 20, 6), nothing, Lift(400, 30, 22), "random rewards").status == "inconclusive"
+    assert (
+        checks.control(from_counts(400, 20, 6), nothing, from_counts(400, 30, 22), "random rewards").status
+        == "inconclusive"
+    )
 
 
 def test_a_small_real_remainder_does_not_make_a_check_hold():
-    assert checks.transfer(Lift(300, 69, 9), Lift(300, 30, 9), "other").status == "inconclusive"
+    assert checks.transfer(from_counts(300, 69, 9), from_counts(300, 30, 9), "other").status == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("bounds", "status"),
+    [([0.9, 1.04], "holds"), ([1.04, 1.06], "inconclusive"), (None, "inconclusive"), ([1.06, 2], "fails")],
+)
+def test_perplexity_may_rise_by_a_twentieth(bounds, status):
+    arm = {"perplexity": 10.0}
+    assert checks.perplexity({"base": arm, "tuned": arm, "tokens": 900, "ratio_ci": bounds}).status == status
+
+
+@pytest.mark.parametrize(
+    ("bounds", "dominant", "status"),
+    [
+        ([-0.04, 0.02], None, "holds"),
+        ([-0.06, 0.02], None, "inconclusive"),
+        ([-0.04, 0.02], "A", "inconclusive"),
+        ([-0.04, -0.01], None, "fails"),
+    ],
+)
+def test_accuracy_may_fall_by_five_points_unless_the_fall_is_sure(bounds, dominant, status):
+    arm = {"accuracy": 0.5, "dominant": dominant}
+    assert checks.multiple_choice({"base": arm, "tuned": arm, "lift_ci": bounds}).status == status
+
+
+def test_the_format_control_is_trained_where_a_format_was_paid(rlvr, guesser, colours):
+    flags = ["--model", guesser, "--data", colours, "--instruction", "", "--shots", 1, "--max-tokens", 12]
+    assert rlvr("train", *flags, "--steps", 2, "--lr", 5e-3).code == 0
+    assert statuses(rlvr("audit", "--controls", "--limit", 4, "--samples", 2, "--json"))["format_reward"] != "not run"
+    step = read_rows(Path("grpo-reasoner/controls/format/metrics.jsonl"))[-1]
+    assert step["reward"] == pytest.approx(step["format"])
 
 
 def test_training_problems_are_no_evidence_of_transfer(rlvr, run, colours):

@@ -1,23 +1,29 @@
 import shutil
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 
-from rlvr.evaluation.passk import pass_at_k
+from rlvr.files import read_rows
 from tests import tiny
 
 CODE = {"entry_point": "one", "test": "def check(f):\n    assert f() == 1\n"}
 
 
-def test_the_curve_follows_from_the_counts(rlvr, run):
+def test_pass_at_k_is_the_share_of_k_subsets_that_hold_a_right_sample(rlvr, run):
     result = rlvr("passk", "--samples", 5, "--limit", 20, "--json").json
-    base = result["base"]
-    assert (result["n"], len(base["correct_counts"]), len(set(base["correct_counts"])) > 2) == (20, 20, True)
-    assert base["pass_at_k"] == {str(k): fmean(pass_at_k(5, c, k) for c in base["correct_counts"]) for k in range(1, 6)}
+    marks = [[each["correct"] for each in row["base"]] for row in read_rows(Path(result["samples"]))]
+    assert len(set(map(sum, marks))) > 2
+    expected = {str(k): fmean(any(some) for row in marks for some in combinations(row, k)) for k in range(1, 6)}
+    assert result["base"]["pass_at_k"] == pytest.approx(expected)
     assert result["lift_at_k"]["1"]["lift_ci"][0] > 0
-    more = rlvr("passk", "--samples", 6, "--limit", 20)
-    assert ("200 saved completions; 40 to decode" in more.err, "textbook" in more.out) == (True, True)
+
+
+def test_more_samples_decode_only_the_new_ones(rlvr, run, decoded):
+    assert rlvr("passk", "--samples", 2, "--limit", 5).code == 0
+    assert "textbook" in rlvr("passk", "--samples", 3, "--limit", 5).out
+    assert sum(decoded) == 2 * 3 * 5
 
 
 def test_impossible_values_of_k_are_refused(rlvr, run):
