@@ -55,7 +55,7 @@ Source = Annotated[str | Path | Iterable[Any], SkipValidation, _NAMED]
 Function = Annotated[str | Callable[..., Any], SkipValidation, _NAMED]
 Functions = Annotated[Sequence[str | Callable[..., Any]], SkipValidation, BeforeValidator(several), _ALL_NAMED]
 Name = Annotated[str | Path, AfterValidator(lambda name: str(name)), _NAMED]
-Names = Annotated[Sequence[str | Path] | Path, SkipValidation, BeforeValidator(several), _ALL_NAMED]
+Names = Annotated[Sequence[str | Path], SkipValidation, BeforeValidator(several), _ALL_NAMED]
 Location = Annotated[str | Path, AfterValidator(lambda name: Path(name)), Parameter(metavar="PATH")]
 
 Preset = Literal["auto", "gsm8k", "gsm8k-small", "demo"]

@@ -122,7 +122,11 @@ def trained(workshop, recipe):
     """A finished run. Tests that write to it take `run` instead."""
     from rlvr.cli import main
 
-    main([str(word) for word in ("train", *recipe, "--steps", 50, "--run", workshop / "run")])
+    tidy = workshop / "tidy.py"  # the guesser's prompt is bare, so no format is paid, and nothing else makes it stop
+    tidy.write_text("from rlvr.rewards import format_reward\ndef tidy(text):\n    return 0.2 * format_reward(text)\n")
+    main(
+        [str(word) for word in ("train", *recipe, "--steps", 50, "--reward", f"{tidy}:tidy", "--run", workshop / "run")]
+    )
     return workshop / "run"
 
 

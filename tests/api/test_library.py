@@ -3,6 +3,7 @@
 import inspect
 import json
 import operator
+import re
 import sqlite3
 from functools import partial
 from pathlib import Path
@@ -32,10 +33,8 @@ def small(guesser, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_has_a_typed_keyword_for_each_flag(name, rlvr):
     command = "eval" if name == "evaluate" else name
-    shown = {
-        word[2:] for line in rlvr(command, "--help").out.splitlines() for word in line.split()[1:2] if word[:2] == "--"
-    }
-    flags = {flag.replace("-", "_") for flag in shown if not flag.startswith("no-")} - {"json"}
+    shown = re.findall(r"^│ --([\w-]+)", rlvr(command, "--help").out, re.MULTILINE)
+    flags = {flag.replace("-", "_") for flag in shown} - {"json"}
     parameters = inspect.signature(getattr(library, name)).parameters
     assert len(flags) > 3
     assert flags <= parameters.keys()

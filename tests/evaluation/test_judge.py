@@ -8,6 +8,7 @@ from rlvr.config import ModelSettings
 from rlvr.evaluation.judging import local as judge_local
 from rlvr.evaluation.judging.pairs import Comparison
 from rlvr.files import read_rows
+from rlvr.runs.folder import Run
 from tests import tiny
 
 PAIRS = [
@@ -67,7 +68,7 @@ def test_probabilities_equal_a_forward_pass_over_the_joined_text(random_model, m
         assert verdict.evidence["probabilities"][letter] == pytest.approx(expected, rel=1e-3)
 
 
-def test_base_and_tuned_answer_the_bare_prompts(rlvr, tmp_path, random_model, random_adapter, partisan):
+def test_base_and_tuned_answer_the_bare_prompts(decoded, rlvr, tmp_path, random_model, random_adapter, partisan):
     from peft import PeftModel
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -87,26 +88,18 @@ def test_base_and_tuned_answer_the_bare_prompts(rlvr, tmp_path, random_model, ra
 
     assert row["first"] == greedy(network)
     assert row["second"] == greedy(PeftModel.from_pretrained(network, random_adapter)) != row["first"]
-    again = rlvr(*words)
-    assert "Reusing 4 saved completions" in again.err
-    assert "cut off at 8 tokens" in again.out
+    assert "cut off at 8 tokens" in rlvr(*words).out
+    assert decoded == [2, 2]
 
 
-def test_results_go_into_the_default_run(rlvr, tmp_path, pairs, random_model, random_adapter, partisan):
-    import shutil
-
-    from rlvr.config import Settings
-    from rlvr.model import open_model
-    from rlvr.runs.folder import DEFAULT, Run
-
-    settings = Settings(model=str(random_model), data="demo", shots=2, instruction="Use tags. " * 300)
-    record = {"settings": settings.model_dump(), "model": open_model(settings).record}
-    Run(DEFAULT).write(record | {"hardware": {"gpus": []}, "finished": None})
-    shutil.copytree(random_adapter, Run(DEFAULT).lora)
+def test_results_go_into_the_default_run(rlvr, run, tmp_path, pairs, partisan):
+    record = Run(run).read()
+    record["settings"] |= {"shots": 2, "instruction": "Use tags. " * 300}
+    Run(run).write(record)
     prompts = tiny.write_rows(tmp_path / "prompts.jsonl", [{"prompt": "Why?"}])
     for data in (pairs, prompts):  # the run's instruction would overflow the context if it were used
         result = rlvr("judge", "--data", data, "--judge", partisan, "--max-tokens", 4, "--json").json
-        assert Path(result["samples"]).parent.parent == Run(DEFAULT).evals.resolve()
+        assert Path(result["samples"]).parent.parent == Run(run).evals.resolve()
 
 
 def test_mistakes_get_one_message(rlvr, tmp_path, pairs, partisan):

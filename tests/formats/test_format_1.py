@@ -39,6 +39,8 @@ def test_a_command_prints_what_it_printed(command, printed, rlvr):
     now, then = json.loads(rlvr(*command.split()[1:], "--json").out), printed["commands"][command]
     if "--data" in command:  # its folder is named by a hash of the file's path
         del then["name"], then["samples"]
+    if "command" in then:
+        assert sorted(now["command"].split()) == sorted(then.pop("command").split())
     if "report" in command:
         assert sorted(now["results"]) == sorted(then.pop("results"))
     assert_holds(now, then)

@@ -7,10 +7,9 @@ import pytest
 from rlvr.errors import UserError
 from rlvr.files import file_digest
 from rlvr.rewards import check_golds, load_reward, load_verifier
-from rlvr.types import Problem, Rollout
+from rlvr.types import Problem, Rollout, Score
 
 ABC = Rollout(Problem("?", "a"), "abc")
-from rlvr.types import Score
 
 
 @pytest.fixture

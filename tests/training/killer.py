@@ -1,8 +1,8 @@
-"""`python killer.py MOMENT train …` runs the real command, and sends itself a signal at that moment."""
+"""Runs the real command in a forked process, which sends itself a signal at a chosen moment."""
 
+import multiprocessing
 import os
 import signal
-import sys
 
 import torch
 
@@ -37,5 +37,15 @@ MOMENTS = {
     "SIGINT": lambda: at(rollouts.Rollouts, "__call__", 2, signal.SIGINT),
 }
 
-MOMENTS[sys.argv[1]]()
-main(sys.argv[2:])
+
+def stopped(moment, *words):
+    """The exit status. Forking saves the seconds that a new process spends on imports."""
+
+    def command():
+        MOMENTS[moment]()
+        main([str(word) for word in words])
+
+    child = multiprocessing.get_context("fork").Process(target=command)
+    child.start()
+    child.join(timeout=300)
+    return child.exitcode

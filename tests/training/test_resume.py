@@ -10,8 +10,8 @@ import pytest
 from rlvr.cli import main
 from rlvr.runs.folder import Run
 from rlvr.training import checkpoints
+from tests.training.killer import stopped
 
-KILLER = Path(__file__).with_name("killer.py")
 RUN = Run(Path("grpo-reasoner"))
 
 
@@ -30,19 +30,19 @@ def outcome(run):
     return (run.lora / "adapter_model.safetensors").read_bytes(), [row | {"seconds": 0} for row in run.history()]
 
 
-def test_kill_9_at_any_moment_loses_nothing(rlvr, python, command, unbroken):
+def test_kill_9_at_any_moment_loses_nothing(rlvr, command, unbroken):
     for moment, saved in (("in a step", 2), ("in a save", 2), ("before a seal", 4), ("while publishing", 8)):
-        assert python(KILLER, moment, *command, "--steps", 8).code == -signal.SIGKILL
+        assert stopped(moment, *command, "--steps", 8) == -signal.SIGKILL
         assert checkpoints.newest(RUN).step == saved
     assert rlvr(*command, "--steps", 8).code == 0
     assert outcome(RUN) == unbroken
 
 
-def test_sigterm_and_ctrl_c_save_the_step_under_way(rlvr, python, command, unbroken):
+def test_sigterm_and_ctrl_c_save_the_step_under_way(rlvr, capfd, command, unbroken):
     for name, saved in (("SIGTERM", 3), ("SIGINT", 5)):
-        stopped = python(KILLER, name, *command, "--steps", 8)
-        assert (stopped.code, checkpoints.newest(RUN).step) == (128 + signal.Signals[name], saved)
-        assert "Repeat the command" in stopped.err
+        assert stopped(name, *command, "--steps", 8) == 128 + signal.Signals[name]
+        assert checkpoints.newest(RUN).step == saved
+        assert "Repeat the command" in capfd.readouterr().err
     rlvr("eval").fails_with("has not finished", "resume")
     assert "Resuming from step 5" in rlvr(*command, "--steps", 8).err
     assert outcome(RUN) == unbroken
@@ -77,7 +77,8 @@ def test_changed_settings_are_refused_with_the_difference(rlvr, recipe, run):
     before = outcome(RUN)
     rlvr("train", *recipe, "--steps", 50, "--seed", 1).fails_with("--seed was 0, now 1", "--overwrite")
     rlvr("train", *recipe, "--steps", 5).fails_with("reached step 50")
-    assert "already finished" in rlvr("train", *recipe, "--steps", 50).err
+    tidy = RUN.read()["rewards"][0]["name"]
+    assert "already finished" in rlvr("train", *recipe, "--steps", 50, "--reward", tidy).err
     assert outcome(RUN) == before
 
 
@@ -92,7 +93,7 @@ def test_two_trainers_cannot_share_a_folder(rlvr, recipe):
         rlvr("train", *recipe).fails_with("Another trainer")
 
 
-def test_repeating_a_stopped_command_with_overwrite_resumes_it(rlvr, python, command, unbroken, run):
-    assert python(KILLER, "SIGTERM", *command, "--steps", 8, "--overwrite").code == 128 + signal.SIGTERM
+def test_repeating_a_stopped_command_with_overwrite_resumes_it(rlvr, command, unbroken, run):
+    assert stopped("SIGTERM", *command, "--steps", 8, "--overwrite") == 128 + signal.SIGTERM
     assert "Resuming from step 3" in rlvr(*command, "--steps", 8, "--overwrite").err
     assert outcome(RUN) == unbroken

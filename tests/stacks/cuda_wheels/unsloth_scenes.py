@@ -210,7 +210,8 @@ def _fail_to_start(error):
 
 
 def _plan(chosen):
-    return prepare(resolve("demo", chosen | {"steps": 1}), CodeConsent(), "unsloth")
+    job = resolve(TrainOptions(preset="demo", **chosen | {"steps": 1}))
+    return prepare(job.settings, job.options, "unsloth")
 
 
 def _plain(arguments):
