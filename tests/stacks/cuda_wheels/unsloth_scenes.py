@@ -12,6 +12,7 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 from rlvr import cli
+from rlvr.api.options import TrainOptions
 from rlvr.api.resolve import resolve
 from rlvr.api.train import prepare
 from rlvr.errors import UserError
