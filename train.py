@@ -7,27 +7,15 @@ import model
 import rewards
 import rlvr
 from rlvr.cli import with_flags
-from rlvr.experiment import chosen_verifier
+from rlvr.experiment import settings_of
 
-
-def experiment() -> dict[str, Any]:
-    """What the three files choose. Any other setting may join them, such as `"steps": 500`."""
-    return {
-        "model": model.MODEL,
-        "instruction": model.INSTRUCTION,
-        "shots": model.SHOTS,
-        "data": data.DATA,
-        "question_column": data.QUESTION_COLUMN,
-        "answer_column": data.ANSWER_COLUMN,
-        "verifier": chosen_verifier(rewards),
-        "format_weight": rewards.FORMAT_WEIGHT,
-        "reward": rewards.EXTRA_REWARDS or None,
-    }
+SETTINGS: dict[str, Any] = {}  # any other setting, such as {"steps": 500, "lr": 1e-5}
 
 
 def train(**flags: Any) -> Any:
-    """Sample each problem several times, score the rollouts, and move the adapter towards the better ones."""
-    return rlvr.train(defaults=experiment(), **flags)
+    """Sample each of data.py's problems several times, and move the adapter towards what rewards.py pays for."""
+    experiment = settings_of(model, data, rewards)
+    return rlvr.train(defaults=experiment | SETTINGS, **flags)
 
 
 if __name__ == "__main__":

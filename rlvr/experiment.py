@@ -11,21 +11,25 @@ from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.rewards import Verifier, load_verifier
 from rlvr.rewards.user_function import function_in
+from rlvr.rewards.verifier import IN_USE
 from rlvr.runs.folder import DEFAULT, Run
 
-CHOICES = ("MODEL", "INSTRUCTION", "SHOTS", "DATA", "QUESTION_COLUMN", "ANSWER_COLUMN", "FORMAT_WEIGHT")
+CHOICES = ("MODEL", "INSTRUCTION", "SHOTS", "DATA", "QUESTION_COLUMN", "ANSWER_COLUMN", "VERIFIER", "FORMAT_WEIGHT")
 """Any other constant in those files is the user's own."""
 
 
 def settings_of(model: ModuleType, data: ModuleType, rewards: ModuleType) -> Json:
+    """The three files' choices, under the names that `rlvr.train` takes."""
     settings = {
         name.lower(): value
         for module in (model, data, rewards)
         for name, value in vars(module).items()
         if name in CHOICES and value is not None
     }
-    settings |= {"verifier": chosen_verifier(rewards), "reward": vars(rewards).get("EXTRA_REWARDS") or None}
-    return {name: value for name, value in settings.items() if value is not None}
+    own = {"verifier": chosen_verifier(rewards), "reward": vars(rewards).get("EXTRA_REWARDS")}
+    if settings.get("verifier") == "auto":  # the first release's way to choose none
+        del settings["verifier"]
+    return settings | {name: value for name, value in own.items() if value}
 
 
 def chosen_verifier(rewards: ModuleType) -> Any:
@@ -35,15 +39,23 @@ def chosen_verifier(rewards: ModuleType) -> Any:
 
 
 def verifier_of(names: Mapping[str, Any]) -> Verifier:
-    """What `is_correct` in rewards.py stands for. Where the file leaves that open, it is the default run's verifier."""
-    chosen, run = _beneath(names), Run(DEFAULT)
-    if chosen is None and not _is_own(names) and run.exists:
-        chosen = run.read()["verifier"]["name"]
-        if chosen.startswith(f"{Path(names['__file__']).resolve()}:"):  # as this file was then
-            chosen = None
-        elif chosen not in ("number", "text", "math"):
-            raise UserError(f"The run's verifier, {chosen}, runs code. To agree, set it as VERIFIER in rewards.py.")
+    """What `is_correct` in rewards.py stands for. Left open, it is the running training's, or the default run's."""
+    chosen = _beneath(names)
+    if chosen is None and not _is_own(names):
+        if running := IN_USE.get():
+            return running
+        if Run(DEFAULT).exists:
+            chosen = _recorded(names, Run(DEFAULT).read()["verifier"]["name"])
     return _named(chosen or "number") if isinstance(chosen, str | None) else load_verifier(chosen)
+
+
+def _recorded(names: Mapping[str, Any], verifier: str) -> Any:
+    file, _, function = verifier.rpartition(":")
+    if file == str(Path(names["__file__"]).resolve()):
+        return None if function in ("is_correct", "extract_answer") else function_in(names, function)
+    if verifier not in ("number", "text", "math"):
+        raise UserError(f"The run's verifier, {verifier}, runs code. To agree, set it as VERIFIER in rewards.py.")
+    return verifier
 
 
 def _beneath(names: Mapping[str, Any]) -> Any:

@@ -96,6 +96,18 @@ def test_is_correct_is_the_verifier_that_training_uses(edit, trained_with, chose
     assert [rewards.is_correct("So 7.0", "7"), rewards.is_correct("paris", "Paris")] == verdicts
 
 
+def test_is_correct_serves_the_functions_that_training_calls(checkout, python, recipe, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from rewards import is_correct\n"
+        "def inverse(completion, gold): return completion == gold or not is_correct(completion, gold)\n"
+        "def again(completion, gold): return 10 * is_correct(completion, gold)\n"
+    )
+    done = python("train.py", *recipe, "--steps", 1, "--verifier", "mine.py:inverse", "--reward", "mine.py:again")
+    assert done.code == 0, done.err
+    step = read_rows(tmp_path / "grpo-reasoner/metrics.jsonl")[-1]
+    assert (step["verifier_errors"], step["reward"]) == (0, pytest.approx(11 * step["correct"]))
+
+
 def test_no_top_level_file_imports_one_that_comes_after_it():
     order = ["model", "data", "rewards", "train", "eval"]
     for index, name in enumerate(order):

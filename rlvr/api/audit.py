@@ -107,7 +107,7 @@ def _train_controls(job: Job[AuditOptions], record: RunRecord) -> None:
         own = {"run": job.options.folder.controls / name, "control": name}
         try:
             train_job(resolve(build(TrainOptions, trained | changes | own)), record["prompt"])
-        except UserError as error:  # its check will be marked as not run
+        except (UserError, MemoryError, OSError) as error:  # its check will be marked as not run
             warn(f"The control was not trained. {error}")
 
 

@@ -51,9 +51,7 @@ def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
     alone = not trains and not options.run and ("model" in flags or not (needs_model or run.exists))
     if not (trains or alone):
         record = run.read()
-        # The run has its own model, data and prompt. It cannot hold data that was an object.
-        held = not record["settings"]["data"].startswith("<")
-        defaults = only({"verifier"} if held else {"verifier", "data"}, defaults)
+        defaults = _beside_run(defaults, record, has_data="data" in file | flags)
         options = _merged(options, defaults, file, flags)
     chosen = only(Settings, layered(defaults, file, flags))
     asked = options.given.get("preset", "auto")
@@ -88,6 +86,8 @@ def layered(*layers: Json) -> Json:
 
 
 def _layers(options: Options) -> list[Json]:
+    if "preset" in (options.defaults or {}):
+        raise UserError("The defaults lie over a preset, and cannot name one. Pass it as preset= or --preset.")
     defaults = build(Settings, options.defaults or {}, " in the defaults").given
     flags = {key: value for key, value in options.given.items() if key != "defaults"}
     return [_portable(_respelled(layer, options)) for layer in (defaults, _read_config(options), flags)]
@@ -110,6 +110,8 @@ def _read_config(options: Options) -> Json:
     if consent := sorted(EvalOptions.named(Role.CONSENT) & values.keys()):
         raise UserError(f"No file can agree to run code. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}.")
     check_known(values, every_field() - {"config", "defaults", "same_process"}, where)
+    if "data" not in values and not isinstance(options, DataSettings):  # they describe the data of another command
+        values = {key: value for key, value in values.items() if key not in DataSettings.model_fields}
     return {
         key: value
         for kind in (Settings, type(options))
@@ -150,6 +152,19 @@ def _absolute(name: str) -> str:
         if path and os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 (any string may come)
             return f"{Path(path).expanduser().resolve()}{suffix}"
     return name
+
+
+def _beside_run(defaults: Json, record: RunRecord, has_data: bool) -> Json:
+    """A run has its own model, data and prompt. It cannot hold data that was an object."""
+    trained = record["settings"]["data"]
+    if has_data or not trained.startswith("<"):
+        return only({"verifier"}, defaults)
+    if str(defaults.get("data", trained)) != trained:
+        raise UserError(
+            f"DATA has changed since the run was trained, from {trained} to {defaults['data']}, so its test split "
+            "is not at hand. Restore it, or name the problems to test on with --data."
+        )
+    return only({"verifier", "data"}, defaults)
 
 
 def _as_trained(record: RunRecord) -> Json:

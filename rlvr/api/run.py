@@ -33,4 +33,4 @@ def run_with(train: Callable[..., object], evaluate: Callable[..., Evaluation], 
         result = evaluate(**only(again, given) | {"run": options.folder.path})
     except KeyboardInterrupt:
         raise KeyboardInterrupt("Training is done. `rlvr eval` carries on from the saved completions.") from None
-    return {**result, "report": report(run=options.folder.path)["report"]}
+    return {**result, "report": report(run=[options.folder.path])["report"]}

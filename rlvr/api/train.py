@@ -1,6 +1,7 @@
 """`rlvr train`: check everything that can be checked, then train or resume, and write the run folder."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -17,6 +18,7 @@ from rlvr.model import open_model
 from rlvr.model.engines import close_engine
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import check_golds, load_reward
+from rlvr.rewards.verifier import in_use
 from rlvr.runs.folder import Run
 from rlvr.runs.records import Prompt, RunRecord
 from rlvr.runs.summaries import Training
@@ -82,6 +84,9 @@ def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Train
                 run.clear()
         else:
             old = previous(run)  # again, since another trainer may have written
+        if old and old["prompt"] != record["prompt"]:  # a run goes on with its own, whatever this release would write
+            record["prompt"] = old["prompt"]
+            plan = make_plan(settings, replace(plan.task, prompter=Prompter(plan.model, old["prompt"])))
         start = resume_point(run, old, record) if old else None
         record["finished"] = done = old["finished"] if old else None
         if old and done and done["steps"] == settings.steps and run.lora.exists():
@@ -104,7 +109,8 @@ def _carry_out(plan: Plan, backend: str, run: Run, record: RunRecord, start: che
         policy = open_backend(backend).load_policy(plan)
         if writes:
             run.write(record)
-        fit(plan, policy, run, start)
+        with in_use(plan.task.verifier):
+            fit(plan, policy, run, start)
         del policy
         hardware.release_memory()
     if not writes:

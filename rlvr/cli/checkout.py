@@ -11,6 +11,8 @@ from rlvr.api.options import RunOptions
 from rlvr.api.run import run_with
 from rlvr.api.saving import arguments
 from rlvr.config import build
+from rlvr.console import note
+from rlvr.errors import UserError
 from rlvr.runs.figures import Evaluation
 
 
@@ -26,4 +28,11 @@ def _evaluate(folder: Path, **flags: Any) -> Evaluation:
     with TemporaryFile() as printed:
         run_python([str(folder / "eval.py"), *arguments(flags), "--json"], stdout=printed.fileno())
         printed.seek(0)
-        return json.loads(printed.readlines()[-1])  # the user's files may print too
+        lines = printed.read().decode(errors="replace").splitlines()
+    results = [line for line in lines if line.startswith("{") and '"kind": "eval"' in line]
+    for line in lines:  # the user's files may print too
+        if line not in results:
+            note(line)
+    if not results:
+        raise UserError(f"{folder / 'eval.py'} printed no result. Keep its call to with_flags, or use `rlvr run`.")
+    return json.loads(results[-1])

@@ -9,11 +9,11 @@ from decimal import Decimal
 from typing import Any
 
 from rlvr.errors import UserError
-from rlvr.rewards.number import canonical, check_number, extract_answer
+from rlvr.rewards.number import NUMBER, canonical, check_number, extract_answer
 from rlvr.rewards.position import locate
 from rlvr.rewards.text import answer_spans, normal_text
 from rlvr.rewards.user_function import UserFunction, describe, user_function
-from rlvr.rewards.verifier import Shaping, Verifier
+from rlvr.rewards.verifier import Shaping, Verifier, in_use
 from rlvr.types import Rollout, Score
 
 Check = Callable[[str, str, bool], Score]
@@ -49,7 +49,8 @@ def user_verifier(given: object) -> Verifier:
 
     def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         try:
-            return unguarded(completion, gold, cut_off)
+            with in_use(NUMBER):  # a verifier that builds on `is_correct` must not be handed itself
+                return unguarded(completion, gold, cut_off)
         except (Exception, SystemExit) as error:
             return Score.of(None, False, error=describe(error, user.file))
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,8 @@ from rlvr.files import digest, file_digest
 
 COMPANIONS = ("extract_answer", "reference")
 """Functions that serve a verifier from the same file."""
+_DEEPEST = 12
+"""Of the values that are hashed within a callable, which may hold itself."""
 
 
 @dataclass(frozen=True)
@@ -91,22 +93,32 @@ def _load(spec: str) -> UserFunction:
     return function_in(vars(_execute(path, source, source_digest)), name)
 
 
-def _contents(value: Any) -> Any:
+def _contents(value: Any, depth: int = 0) -> Any:
     """A callable's code, with the numbers and strings bound into it. Whatever else it reads may change as it runs."""
+    if isinstance(value, str | bytes | int | float):
+        return repr(value)
+    if depth > _DEEPEST:
+        return None
+    if isinstance(value, frozenset):
+        return sorted(str(_contents(member, depth + 1)) for member in value)
+    return [_contents(part, depth + 1) for part in _parts(value)]
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, tuple):
+        return value
     if isinstance(value, CodeType):
-        return [value.co_code.hex(), value.co_names, _contents(value.co_consts)]
+        return value.co_code, value.co_names, value.co_consts
     if isinstance(value, partial):
-        return _contents((value.func, value.args, tuple(value.keywords.items())))
-    if isinstance(value, tuple | frozenset):
-        parts = list(map(_contents, value))
-        return parts if isinstance(value, tuple) else sorted(map(str, parts))
+        return value.func, value.args, *value.keywords.items()
     if inspect.isfunction(value):
-        bound = tuple(item for item in inspect.getclosurevars(value).nonlocals.values() if not callable(item))
-        return _contents((inspect.unwrap(value).__code__, value.__defaults__, bound))
-    if callable(value):
-        code = getattr(getattr(value, "__func__", type(value).__call__), "__code__", None)
-        return [getattr(value, "__qualname__", type(value).__qualname__), _contents(code)]
-    return repr(value) if isinstance(value, str | bytes | int | float) else None
+        bound = dict(inspect.getclosurevars(value).nonlocals) | (value.__kwdefaults__ or {})
+        return value.__code__, value.__defaults__, *bound.items()
+    if inspect.ismethod(value):
+        return value.__func__, *getattr(value.__self__, "__dict__", {}).items()
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return (value.__qualname__,)
+    return (type(value).__qualname__, value.__call__) if callable(value) else ()
 
 
 def _file_of(function: Callable[..., Any]) -> str:

@@ -1,8 +1,10 @@
 """The two kinds of reward. A verifier is trained on and reported; shaping is only trained on."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from rlvr.types import Rollout, Score
@@ -43,3 +45,16 @@ class Shaping:
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
         return [Score(float(self.pay(rollout))) for rollout in rollouts]
+
+
+IN_USE: ContextVar[Verifier | None] = ContextVar("verifier", default=None)
+"""What an unedited `is_correct` in rewards.py stands for when a reward calls it."""
+
+
+@contextmanager
+def in_use(verifier: Verifier) -> Iterator[None]:
+    token = IN_USE.set(verifier)
+    try:
+        yield
+    finally:
+        IN_USE.reset(token)

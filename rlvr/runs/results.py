@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rlvr.console import note
 from rlvr.errors import UserError
 from rlvr.files import read_json, read_rows, write_json, write_rows
 from rlvr.model.adapter import adapter_digest
@@ -50,7 +51,7 @@ class ResultFolder:
         if other is None:
             return False
         if self.kind == "audit" and self.weights is None:  # it met a dead adapter, which gets no digest
-            return self.created < other.created
+            return self.created <= other.created
         return self.weights not in (None, other.weights)
 
     def rows(self) -> list[EvalRow]:
@@ -91,6 +92,8 @@ def results_in(evals: Path) -> list[ResultFolder]:
 def results_of(run: Run, named: bool) -> list[ResultFolder]:
     """A run's results; or those in ./evals, if no run was named and the default one does not exist."""
     if not named and not run.exists and (alone := results_in(WITHOUT_RUN)):
+        if len(undated := [each for each in alone if each.kind == "eval"]) > 1 and not undated[0].created:
+            note(f"The evaluations in ./{WITHOUT_RUN} have no dates, so {undated[0].name} leads by its name.")
         return alone
     run.read()
     return results_in(run.evals)

@@ -75,7 +75,8 @@ def _rewards(settings: Settings, task: Task) -> list[Reward]:
     if follows is None:
         if settings.control == "format":
             raise UserError(
-                "The prompt asks for no format, so --control format has nothing to pay. Drop --instruction."
+                "The prompt asks for no format, so --control format has nothing to pay. Have it ask for one, "
+                "with --format, --instruction or --prompt-style chat."
             )
         if settings.format != "none" and settings.format_weight:
             note("The prompt asks for no format that has a reward, so none is paid.")

@@ -54,7 +54,7 @@ def is_under_way(run: Run, new: RunRecord) -> bool:
     """Whether this very run was stopped in the folder, so that repeating a command with --overwrite resumes it."""
     try:
         old = run.read()
-        return not old["finished"] and old["prompt"] == new["prompt"] and resume_point(run, old, new) is not None
+        return not old["finished"] and resume_point(run, old, new) is not None
     except UserError:
         return False
 

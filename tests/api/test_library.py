@@ -127,6 +127,36 @@ def test_any_callable_gets_a_label_that_follows_its_code():
     assert user_function(Exact()).name == user_function(Exact()).name
 
 
+def test_a_label_follows_all_that_is_bound_into_a_callable():
+    class Near:
+        def __init__(self, margin):
+            self.margin, self.seen = margin, []
+
+        def __call__(self, completion, gold):
+            return abs(len(completion) - len(gold)) <= self.margin
+
+    def keyword(margin):
+        return lambda completion, gold, *, margin=margin: margin
+
+    def wrapping(inner):
+        return lambda completion, gold: inner(completion, gold)
+
+    for make in Near, lambda margin: Near(margin).__call__, keyword, lambda margin: wrapping(Near(margin)):
+        assert user_function(make(1)).name == user_function(make(1)).name != user_function(make(2)).name
+
+
+def test_rows_in_the_defaults_must_be_those_that_were_trained_on(small):
+    library.train(**small, defaults={"data": ROWS})
+    assert library.evaluate(defaults={"data": ROWS})["flagged"] == 0
+    with pytest.raises(library.UserError, match="DATA has changed"):
+        library.evaluate(defaults={"data": ROWS[1:]})
+
+
+def test_the_columns_of_a_config_file_go_with_its_data(rlvr, random_model):
+    Path("mine.toml").write_text('question-column = "riddle"')
+    assert library.judge(data=PAIRS, judge=random_model, config="mine.toml")["n"] == 1
+
+
 def test_a_function_and_its_errors_cross_to_the_process_that_a_gpu_trains_in():
     def refuse():
         raise library.UserError("Pass --this.")
@@ -159,7 +189,7 @@ def test_every_flag_is_a_key_of_a_config_file(command, rlvr):
     """A value of the wrong type shows that the key was read, and stops the command at once."""
     fields = COMMANDS[command].options.model_fields.keys() - {"config", "defaults", "same_process", "limit"}
     for name in fields - {"data", "verifier", "reward", "other", "compare", "run"}:
-        Path("mine.toml").write_text(f"{name.replace('_', '-')} = {{ a = 1 }}")
+        Path("mine.toml").write_text(f"data = 'demo'\n{name.replace('_', '-')} = {{ a = 1 }}")
         consent = name in ("allow_code", "unsafe_no_sandbox", "trust_run")
         with pytest.raises(library.UserError, match="No file can agree" if consent else "cannot be .* in mine.toml"):
             COMMANDS[command](config="mine.toml")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rlvr.files import read_rows
+from tests.conftest import ROOT
 
 SAVED = Path(__file__).parent / "1"
 WRITTEN_IN = "/tmp/format1"
@@ -77,3 +78,17 @@ def test_its_files_serve_a_script(printed, python):
     commands = printed["commands"]
     reply = commands["rlvr samples --limit 2"]["rows"][0]["base"]["completion"]
     assert python("-c", script).json == [reply, commands["python eval.py"]["tuned"]["pass_at_1"]]
+
+
+def test_overwrite_resumes_it_where_it_is_unfinished(printed, python):
+    record = json.loads(Path("grpo-reasoner/run.json").read_text())
+    record["settings"]["steps"] = 21
+    Path("grpo-reasoner/run.json").write_text(json.dumps(record | {"finished": None}))
+    done = python("train.py", "--config", "settings.toml", "--steps", 21, "--overwrite")
+    assert "Resuming from step 20" in done.err
+    assert_holds(read_rows(Path("grpo-reasoner/metrics.jsonl"))[-1]["reward"], printed["steps 21 to 23"][0]["reward"])
+
+
+def test_todays_eval_py_works_beside_its_other_files(printed, python):
+    shutil.copy(ROOT / "eval.py", "eval.py")
+    assert_holds(python("eval.py", "--json").json, printed["commands"]["python eval.py"])
