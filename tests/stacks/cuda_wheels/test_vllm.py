@@ -65,7 +65,7 @@ def test_the_four_bit_plugin_registers_its_method():
 
 def test_every_trainer_argument_is_a_field_of_trls_config(plan_for, tmp_path):
     plan = plan_for()
-    names = set(trl_arguments(plan, on_transformers.load_policy(plan), [1.0], tmp_path))
+    names = set(trl_arguments(plan, on_transformers.load_policy(plan), tmp_path))
     assert names <= {field.name for field in dataclasses.fields(GRPOConfig)}
 
 
@@ -77,7 +77,7 @@ def test_a_share_that_another_program_holds_is_lowered_to_what_is_free():
         request_memory(gpu, SimpleNamespace(gpu_memory_utilization=room.share))
         return room
 
-    assert start("vLLM", load, Room(0.8, 256)) == Room(0.475, 256)
+    assert start("vLLM", load, Room(0.8, 256)) == Room(pytest.approx(0.475), 256)
 
 
 def test_a_share_with_no_room_for_the_cache_is_kept_and_the_rest_lowered():
