@@ -17,6 +17,7 @@ __all__ = [
     "contamination",
     "evaluate",
     "export",
+    "grade",
     "judge",
     "passk",
     "perplexity",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from rlvr.api.contamination import contamination
     from rlvr.api.evaluate import evaluate
     from rlvr.api.export import export
+    from rlvr.api.grade import grade
     from rlvr.api.judge import judge
     from rlvr.api.passk import passk
     from rlvr.api.perplexity import perplexity

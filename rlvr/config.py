@@ -43,6 +43,10 @@ def _texts(_: Any, tokens: Sequence[Token]) -> tuple[str, ...]:
     return tuple(token.value for token in tokens)
 
 
+def _one_or_more(_: Any, tokens: Sequence[Token]) -> str | tuple[str, ...]:
+    return _texts(_, tokens) if len(tokens) > 1 else tokens[0].value
+
+
 def several(value: Any) -> tuple[Any, ...]:
     """One value may stand for a list of them."""
     return tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -52,6 +56,8 @@ def several(value: Any) -> tuple[Any, ...]:
 _NAMED = Parameter(converter=_text, n_tokens=1, accepts_keys=False, allow_repeating=False, metavar="STR")
 _ALL_NAMED = Parameter(converter=_texts, n_tokens=1, accepts_keys=False, metavar="STR")
 Source = Annotated[str | Path | Iterable[Any], SkipValidation, _NAMED]
+_ONE_OR_MORE = Parameter(converter=_one_or_more, n_tokens=1, accepts_keys=False, allow_repeating=True, metavar="STR")
+Sources = Annotated[str | Path | Iterable[Any], SkipValidation, _ONE_OR_MORE]
 Function = Annotated[str | Callable[..., Any], SkipValidation, _NAMED]
 Functions = Annotated[Sequence[str | Callable[..., Any]], SkipValidation, BeforeValidator(several), _ALL_NAMED]
 Name = Annotated[str | Path, AfterValidator(lambda name: str(name)), _NAMED]
@@ -96,21 +102,48 @@ class ModelSettings(Strict):
 
 
 class DataSettings(Strict):
-    data: Annotated[Source, Role.CONTENT] = ""
-    """gsm8k, demo, another built-in name, a hub id, a file, or a folder of splits."""
+    data: Annotated[Sources, Role.CONTENT] = ""
+    """gsm8k, demo, another built-in name, a hub id, a file, or a folder of splits. Repeat it to mix sets."""
     question_column: str | None = None
     """The column that holds the question, if its name is unusual."""
     answer_column: str | None = None
     """The column that holds the gold answer, if its name is unusual."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark of the data file, where the file leaves it open."""
+    template: str | None = None
+    """Builds the question from a row's columns, as in "Reach {target} with {nums}"."""
+    to_problem: Annotated[Function | None, Role.CONTENT] = None
+    """A function, as file.py:function, that turns each row into a question and perhaps an answer."""
+    chat_turns: Literal["all", "last"] = "all"
+    """Which turns of a chat row the model sees: all, or only the last from the user."""
 
 
-class TaskSettings(ModelSettings, DataSettings):
-    """All that decides a completion and its verdict."""
+CODE = ("verifier", "to_problem", "tools", "env")
+"""The settings that may name a user's code, and that a measure runs."""
+OF_ONE_SOURCE = frozenset({"data", "question_column", "answer_column", "decimal"})
+"""These do not carry over to other data. A template does, since it is part of the task."""
+
+
+class GradeSettings(DataSettings):
+    """All that decides the verdict on a completion."""
 
     verifier: Annotated[Function, Role.CONTENT] = "auto"
-    """number, text, math, code or file.py:function; auto is code for code tasks, else number."""
+    """number, text, math, code or file.py:function; auto follows the data, and is otherwise number."""
+    pass_mark: float = 1.0
+    """The least score from the verifier that counts as correct."""
+    time_limit: Annotated[float, Role.MACHINE] = Field(default=30, gt=0, le=86400)
+    """Seconds that one call to a verifier, reward, tool or environment of yours may take."""
+
+
+class TaskSettings(ModelSettings, GradeSettings):
+    """All that decides a completion and its verdict."""
+
+    tools: Annotated[Functions, Role.CONTENT] = ()
+    """What the model may call: file.py, file.py:function, calculator or python. May be repeated."""
+    env: Annotated[Function | None, Role.CONTENT] = None
+    """An environment, as file.py:Class, with the methods reset, step and reward."""
+    max_turns: int = Field(default=8, ge=1)
+    """The most replies from the model in an episode with tools or an environment."""
     prompt_style: Annotated[Literal["auto", "chat", "plain"], Role.PROMPT] = "auto"
     """auto is chat for an instruct model and plain for a pretrained one."""
     format: Annotated[Literal["auto", "tags", "boxed", "code", "none"], Role.PROMPT] = "auto"
@@ -122,7 +155,7 @@ class TaskSettings(ModelSettings, DataSettings):
     thinking: Annotated[bool, Role.PROMPT] = False
     """Switch on the thinking mode of templates that have one."""
     max_tokens: int = Field(default=1024, ge=1)
-    """The most tokens in a completion."""
+    """The most tokens in a completion; with several turns, in all of them together."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Seeds the adapter, the order of problems and sampling."""
 
@@ -158,6 +191,8 @@ class Settings(TaskSettings):
     """Weight of the format reward; correctness has weight 1."""
     reward: Annotated[Functions, Role.CONTENT] = ()
     """An extra reward, as file.py:function. May be repeated."""
+    reward_weight: Annotated[Sequence[float], BeforeValidator(several)] = ()
+    """The weight of each --reward, in the same order; 1 by default."""
     control: Literal["random", "format"] | None = None
     """Train a control: on coin flips, or on the format reward alone."""
     dynamic_sampling: bool = False
@@ -227,6 +262,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return value if value is None or isinstance(value, int | float) else str(value)
+
+
+def label(data: Any) -> str:
+    """One name for a source or a mix of them, given as itself or as a run records it."""
+    return " + ".join(map(str, several(data)))
 
 
 def build(kind: type[S], values: Mapping[str, Any], where: str = "") -> S:

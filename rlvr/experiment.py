@@ -27,6 +27,8 @@ def settings_of(model: ModuleType, data: ModuleType, rewards: ModuleType) -> Jso
         if name in CHOICES and value is not None
     }
     own = {"verifier": chosen_verifier(rewards), "reward": vars(rewards).get("EXTRA_REWARDS")}
+    if not _is_unedited(vars(data).get("to_problem", _same_row), _same_row):
+        own["to_problem"] = function_in(vars(data), "to_problem")
     if settings.get("verifier") == "auto":  # the first release's way to choose none
         del settings["verifier"]
     return settings | {name: value for name, value in own.items() if value}
@@ -65,11 +67,19 @@ def _beneath(names: Mapping[str, Any]) -> Any:
 
 
 def _is_own(names: Mapping[str, Any]) -> bool:
-    """By its code, so that no edit can go unnoticed."""
     function = names.get("is_correct", built_in.is_correct)
-    code, shipped = getattr(function, "__code__", None), _as_shipped.__code__
-    unedited = code is not None and (code.co_code, code.co_names) == (shipped.co_code, shipped.co_names)
-    return not unedited and function is not built_in.is_correct
+    return not _is_unedited(function, _as_shipped) and function is not built_in.is_correct
+
+
+def _is_unedited(function: Any, shipped: Any) -> bool:
+    """By its code, so that no edit can go unnoticed."""
+    code = getattr(function, "__code__", None)
+    return code is not None and (code.co_code, code.co_names) == (shipped.__code__.co_code, shipped.__code__.co_names)
+
+
+def _same_row(row: Json) -> Json:
+    """`to_problem`, as it stands in data.py."""
+    return row
 
 
 def _as_shipped(completion: str, gold: str, cut_off: bool = False) -> bool:

@@ -1,38 +1,31 @@
 """The one way from a question to token ids, and from sampled ids back to text.
 
-Every choice (plain or chat, thinking, a missing system role) is baked into one Jinja template that the
-run records. Training, both evaluation arms and a user's own script all render that template.
+Training, both evaluation arms and a user's own script all render the one template that the run records.
 """
 
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from itertools import islice, takewhile
+from typing import Any
 
 from rlvr.config import TaskSettings
+from rlvr.console import note
 from rlvr.errors import UserError
+from rlvr.files import Json
 from rlvr.model import Decoding, Model
-from rlvr.rewards.format import CLOSING_TAG, END_OF_FUNCTION, FORMATS
+from rlvr.rewards import Verifier
+from rlvr.rewards.format import CLOSING_TAG, END_OF_FUNCTION, FORMATS, Format
 from rlvr.runs.records import Prompt
-from rlvr.types import Finish, Message, Problem, Tokens
+from rlvr.templates import chat_template, is_chat_model, plain_template, render, with_tools
+from rlvr.types import Finish, Message, Problem, Rollout, Tokens
+from rlvr.worlds.calls import END_OF_CALL, convention
 
-_PLAIN = (
-    "{% for m in messages %}"
-    "{% if m.role == 'user' %}{{ 'Question: ' ~ m.content ~ '\\nResponse:\\n' }}"
-    "{% else %}{{ m.content ~ '\\n\\n' }}{% endif %}"
-    "{% endfor %}"
-)
-# Many tokenizers join a line break to the indent after it, so a final one alone reads as the end of the function.
-_PLAIN_CODE = "{{ messages[-1].content | trim }}"
-_FOLD_SYSTEM_INTO_USER = (
-    "{% if messages[0].role == 'system' %}{% set messages = "
-    "[{'role': 'user', 'content': messages[0].content ~ '\\n\\n' ~ messages[1].content}] + messages[2:] %}"
-    "{% endif %}"
-)
-# Some templates print today's date, which would change the prompt between training and evaluation.
-_FIXED_DATE = "{% set date_string = '26 Jul 2024' %}{% macro strftime_now(format) %}26 Jul 2024{% endmacro %}"
+TRIED_EXAMPLES = 50
+"""Training problems, beyond the number of shots, that may be tried as worked examples."""
+_REPLY = "<the model's reply>"
 
 
 @dataclass(frozen=True)
@@ -49,11 +42,47 @@ class Prompter:
         tokenizer.chat_template = self.prompt["template"]
         return tokenizer
 
+    @property
+    def has_tool_role(self) -> bool:
+        return self.prompt.get("tool_role", False)
+
     def messages(self, problem: Problem) -> list[Message]:
-        return [*self.prompt["preamble"], *problem.messages]
+        """A row's own system turn comes before the instruction, and its own turns stand in for worked examples."""
+        preamble, turns = self.prompt["preamble"], problem.messages
+        if not problem.history:
+            return [*preamble, *turns]
+        own = list(takewhile(lambda turn: turn["role"] == "system", turns))
+        system = "\n\n".join(turn["content"] for turn in (*own, *preamble) if turn["role"] == "system")
+        return [{"role": "system", "content": system}] * bool(system) + turns[len(own) :]
 
     def text(self, problem: Problem) -> str:
-        return _render(self.model.tokenizer, self.prompt["template"], self.messages(problem))
+        from jinja2 import TemplateError
+
+        try:
+            return render(self.model.tokenizer, self.prompt["template"], self.messages(problem))
+        except TemplateError as error:
+            raise UserError(
+                f"{problem.origin.where}: the chat template of {self.model.name} refuses its turns: {error}. "
+                "Correct them, or pass --prompt-style plain."
+            ) from None
+
+    def bridge(self, spoken: Tokens, response: Sequence[Message]) -> Tokens:
+        """What stands between the model's tokens so far and its next turn: the template's marks around `response`."""
+        tokenizer = self.model.tokenizer
+        heard = [turn | {"content": self._special.sub("", turn["content"])} for turn in response]
+        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}, *heard]
+        text = render(tokenizer, self.prompt["template"], turns).partition(_REPLY)[2]
+        ending = tokenizer.decode(list(spoken[-16:]))
+        for mark in tokenizer.decode(list(spoken[-1:])) * (spoken[-1] in self.model.end_ids), *self.prompt["stops"]:
+            if mark and ending.endswith(mark) and text.lstrip().startswith(mark.strip()):  # the model wrote it already
+                text = text.lstrip().removeprefix(mark.strip())
+        return tuple(tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    @cached_property
+    def _special(self) -> re.Pattern[str]:
+        """A tool that echoes one of these must not end its own turn."""
+        tokens = self.model.tokenizer.added_tokens_decoder.values()
+        return re.compile("|".join(re.escape(token.content) for token in tokens if token.special))
 
     def encode(self, text: str) -> Tokens:
         """Token ids of templated text. The template writes the BOS, so the tokenizer must not."""
@@ -74,13 +103,13 @@ class Prompter:
         return Decoding(max_tokens, self.model.end_ids, tuple(self.prompt["stops"]), temperature)
 
     def read(self, ids: Tokens, decoding: Decoding) -> tuple[str, Finish]:
-        """The text that the verifier sees. It keeps a closing answer tag and drops any other stop string."""
+        """The text that the verifier sees. It keeps a closing tag and drops any other stop string."""
         ended = bool(ids) and ids[-1] in decoding.end_ids
         spoken = ids[:-1] if ended and ids[-1] in self.model.end_ids else ids
         text = self.model.tokenizer.decode(list(spoken), skip_special_tokens=True)
         for stop in decoding.stops:
             if stop in text:
-                text, ended = text.partition(stop)[0] + (stop if stop == CLOSING_TAG else ""), True
+                text, ended = text.partition(stop)[0] + (stop if stop in (CLOSING_TAG, END_OF_CALL) else ""), True
         return self._open_thought + text, "stop" if ended else "length"
 
     @cached_property
@@ -89,30 +118,65 @@ class Prompter:
         return "<think>" if self.text(Problem("?")).rstrip().endswith("<think>") else ""
 
 
-def design_prompt(model: Model, settings: TaskSettings, train: Sequence[Problem] = (), *, code: bool = False) -> Prompt:
-    """The worked examples are the first problems of `train`. Code tasks take none."""
-    shots = 0 if code else settings.shots
+def design_prompt(
+    model: Model,
+    settings: TaskSettings,
+    train: Sequence[Problem] = (),
+    *,
+    code: bool = False,
+    verifier: Verifier | None = None,
+    tools: Sequence[Json] = (),
+) -> Prompt:
+    """`tools` are their schemas. Worked examples come from the start of `train`."""
+    name = _format_name(settings, code)
+    format = FORMATS[name]
+    chat = is_chat_model(model) if settings.prompt_style == "auto" else settings.prompt_style == "chat"
+    if code and not chat:
+        return Prompt(
+            style="plain", template=plain_template(model, code), preamble=[], stops=[*END_OF_FUNCTION], format="none"
+        )
+    template = chat_template(model, settings.thinking) if chat else plain_template(model, code)
+    stops = [] if chat else [*format.stops]
+    instruction = format.instruction if settings.instruction is None else settings.instruction
+    native = with_tools(model, template, tools) if tools and chat else None
+    if tools and not native:
+        instruction, stops = f"{convention(tools)}\n\n{instruction}".strip(), [*stops, END_OF_CALL]
+    preamble = [{"role": "system", "content": instruction}] if instruction else []
+    for example in () if code else _examples(settings, train, format, verifier):
+        preamble += [*example.problem.messages, {"role": "assistant", "content": example.text}]
+    shown = "\n".join(turn["content"] for turn in preamble if turn["role"] != "user")
+    asked = name if format.request and re.search(format.request, shown) else "none"
+    prompt = Prompt(
+        style="chat" if chat else "plain", template=native or template, preamble=preamble, stops=stops, format=asked
+    )
+    return {**prompt, "tools": list(tools), "tool_role": bool(native)} if tools else prompt
+
+
+def _examples(
+    settings: TaskSettings, train: Sequence[Problem], format: Format, verifier: Verifier | None
+) -> list[Rollout]:
+    """Those that the verifier accepts. Where the gold is not what a reply should say, the `solution` column may be."""
+    shots = settings.shots
+    if shots and (settings.tools or settings.env):
+        note("The prompt has no worked example, since one would show a problem solved in a single turn.")
+        return []
     if shots > len(train):
         raise UserError(
             f"--shots {shots} needs that many training problems, and {settings.data} has {len(train)}. "
             "Lower --shots, or pass a folder with a train split as --data."
         )
-    name = _format_name(settings, code)
-    format = FORMATS[name]
-    instruction = format.instruction if settings.instruction is None else settings.instruction
-    preamble = [{"role": "system", "content": instruction}] if instruction else []
-    for example in train[:shots]:
-        preamble += [*example.messages, {"role": "assistant", "content": format.example(example)}]
-    shown = "\n".join(turn["content"] for turn in preamble if turn["role"] != "user")
-    asked = name if format.request and re.search(format.request, shown) else "none"
-
-    if _style(model, settings) == "chat":
-        template = _chat_template(model, settings.thinking)
-        return Prompt(style="chat", template=template, preamble=preamble, stops=[], format=asked)
-    bos = "{{ bos_token }}" if model.tokenizer.encode("a")[:1] == [model.tokenizer.bos_token_id] else ""
-    if code:
-        return Prompt(style="plain", template=bos + _PLAIN_CODE, preamble=[], stops=[*END_OF_FUNCTION], format="none")
-    return Prompt(style="plain", template=bos + _PLAIN, preamble=preamble, stops=[*format.stops], format=asked)
+    examples: list[Rollout] = []
+    for problem in train[: shots + TRIED_EXAMPLES]:
+        if len(examples) < shots and not problem.history:
+            versions = problem, replace(problem, answer=problem.solution, solution="")
+            replies = (Rollout(problem, format.example(each)) for each in versions if each.answer)
+            examples += islice((each for each in replies if not verifier or verifier([each])[0].correct), 1)
+    if len(examples) < shots:
+        note(
+            f"The prompt has {len(examples)} of {shots} worked example(s). One is used only if the verifier "
+            "accepts it, and its row has no system turn or history."
+        )
+    return examples
 
 
 def _format_name(settings: TaskSettings, code: bool) -> str:
@@ -121,43 +185,6 @@ def _format_name(settings: TaskSettings, code: bool) -> str:
     if code:
         return "code"
     instruction = settings.instruction or ""
-    return "boxed" if "\\boxed" in instruction and "<answer>" not in instruction else "tags"
-
-
-def _style(model: Model, settings: TaskSettings) -> Literal["chat", "plain"]:
-    if settings.prompt_style != "auto":
-        return settings.prompt_style
-    return "chat" if _is_chat_model(model) else "plain"
-
-
-def _is_chat_model(model: Model) -> bool:
-    """Pretrained models often ship a chat template too, but do not stop at the token that ends its turns."""
-    if not model.tokenizer.chat_template:
-        return False
-    turns = [{"role": "user", "content": "ping"}, {"role": "assistant", "content": "pong"}]
-    ending = model.tokenizer.apply_chat_template(turns, tokenize=False).rpartition("pong")[2]
-    return not set(model.end_ids).isdisjoint(model.tokenizer.encode(ending, add_special_tokens=False))
-
-
-def _chat_template(model: Model, thinking: bool) -> str:
-    from jinja2 import TemplateError
-
-    if not model.tokenizer.chat_template:
-        raise UserError(f"{model.name} has no chat template. Pass --prompt-style plain.")
-    template = model.tokenizer.get_chat_template()
-    if "enable_thinking" in template:
-        template = f"{{% set enable_thinking = {thinking} %}}" + template
-    elif thinking:
-        raise UserError(f"The chat template of {model.name} has no thinking switch. Leave out --thinking.")
-    if "strftime_now" in template:
-        template = _FIXED_DATE + template
-    probe = [{"role": "system", "content": "<probe>"}, {"role": "user", "content": "ping"}]
-    try:
-        takes_system = "<probe>" in _render(model.tokenizer, template, probe)
-    except TemplateError:
-        takes_system = False
-    return template if takes_system else _FOLD_SYSTEM_INTO_USER + template
-
-
-def _render(tokenizer: Any, template: str, messages: list[Message]) -> str:
-    return tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, add_generation_prompt=True)
+    if "\\boxed" in instruction and "<answer>" not in instruction:
+        return "boxed"
+    return "none" if settings.env and "<answer>" not in instruction else "tags"

@@ -24,7 +24,7 @@ from rlvr.model.engine import Tracked
 from rlvr.rewards import canonical
 from rlvr.rollout import Arm, rollout
 from rlvr.runs.folder import DEFAULT, Run
-from rlvr.task import splits_of
+from rlvr.task import Consent, open_verifier, open_world, splits_of
 from rlvr.types import Problem, Splits
 
 _UNSUPPORTED = {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "min_tokens": 0}
@@ -61,7 +61,13 @@ class ScriptModel:
     def __init__(self, experiment: Json) -> None:
         self._job: Job[Any] = resolve((EvalOptions if Run(DEFAULT).exists else TrainOptions)(defaults=experiment))
         model = open_base(self._job)
-        self._prompter = open_prompter(self._job, model, None if self._job.record else self._splits)
+        if self._job.record:
+            self._prompter = open_prompter(self._job, model)
+        else:
+            settings, splits = self._job.settings, self._splits
+            verifier = None if splits.kind == "code" else open_verifier(settings, splits, Consent())
+            world = open_world(settings, Consent())
+            self._prompter = open_prompter(self._job, model, splits, verifier, world.schemas if world else None)
         self._adapters: dict[tuple[Path, str | None], Adapter] = {}
         self.tokenizer = self._prompter.tokenizer
 

@@ -1,14 +1,28 @@
-"""What training and evaluation must agree on: the problems, the prompt and the verifier."""
+"""What training and evaluation must agree on: the problems, the prompt, the verifier, and any tools or environment."""
 
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from rlvr.config import DataSettings, Settings
-from rlvr.data import Layout, Rows, load_splits
+from rlvr.config import GradeSettings, Settings, TaskSettings
+from rlvr.data import Layout, Mix, Rows, load_splits
+from rlvr.data.layout import RowFunction
+from rlvr.data.template import Template
 from rlvr.errors import UserError
+from rlvr.model import Adapter
 from rlvr.prompt import Prompter
 from rlvr.rewards import Shaping, Verifier, load_verifier
-from rlvr.types import Splits
+from rlvr.rewards.guard import guarded
+from rlvr.rewards.load import is_own
+from rlvr.rewards.user_function import user_function
+from rlvr.rewards.verifier import Terms
+from rlvr.rollout import Arm
+from rlvr.types import Failure, Problem, Splits
+from rlvr.worlds import World
+from rlvr.worlds.environment import Environment
+from rlvr.worlds.tools import Toolbox, tools_in
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,25 @@ class Task:
     """Gives both the main reward and every score that is reported."""
     shaping: tuple[Shaping, ...] = ()
     """The user's extra rewards. The prompt brings its format's."""
+    world: World | None = None
+
+    def arm(self, adapter: Adapter | None = None) -> Arm:
+        return Arm(self.prompter, adapter, self.world)
+
+
+@dataclass(frozen=True)
+class Consent:
+    """To run code that the model writes."""
+
+    given: bool = False
+    sandboxed: bool = True
+
+
+def sources_of(data: object) -> str | Rows | Mix:
+    """A list of dicts is one source, and a list of anything else is a mix."""
+    if isinstance(data, list | tuple) and data and all(map(_is_source, data)):
+        return Mix(map(source_of, data)) if len(data) > 1 else source_of(data[0])
+    return source_of(data)
 
 
 def source_of(data: object) -> str | Rows:
@@ -33,19 +66,73 @@ def source_of(data: object) -> str | Rows:
     return str(data)
 
 
-def layout_of(settings: DataSettings) -> Layout:
-    return Layout(settings.question_column, settings.answer_column, settings.decimal)
+def layout_of(settings: GradeSettings) -> Layout:
+    environment = _environment(settings) if isinstance(settings, TaskSettings) else None
+    return Layout(
+        settings.question_column,
+        settings.answer_column,
+        settings.decimal,
+        Template(settings.template) if settings.template else None,
+        _row_function(settings) if settings.to_problem else None,
+        environment.opening if environment else None,
+        settings.chat_turns,
+        needs_gold=not (is_own(settings.verifier) or _scores_itself(environment, settings)),
+    )
 
 
 def splits_of(settings: Settings) -> Splits:
-    return load_splits(source_of(settings.data), layout_of(settings), validation_size=settings.validation_size)
+    return load_splits(sources_of(settings.data), layout_of(settings), validation_size=settings.validation_size)
 
 
-def open_verifier(given: object, splits: Splits, *, allow_code: bool = False, sandboxed: bool = True) -> Verifier:
+def terms_of(settings: GradeSettings, problems: Sequence[Problem]) -> Terms:
+    return Terms(problems, settings.pass_mark, settings.time_limit)
+
+
+def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> Verifier:
+    given = settings.verifier
+    environment = _environment(settings) if isinstance(settings, TaskSettings) else None
+    if environment and _scores_itself(environment, settings):
+        return environment.verifier(settings.pass_mark)
     if given == "auto":
         given = "code" if splits.kind == "code" else "number"
     if given == "code" and splits.kind != "code":
         raise UserError("The code verifier needs tasks in HumanEval's format. Pass such --data, or another --verifier.")
-    if given == "code" and not allow_code:
+    if given == "code" and not consent.given:
         raise UserError("These tasks are checked by running code that the model writes. Pass --allow-code to agree.")
-    return load_verifier(given, sandboxed=sandboxed)
+    if settings.pass_mark != 1 and not is_own(given):
+        raise UserError(f"The {given} verifier gives no part credit, so --pass-mark would do nothing. Leave it out.")
+    return load_verifier(given, terms_of(settings, splits.problems), sandboxed=consent.sandboxed)
+
+
+def open_world(settings: TaskSettings, consent: Consent) -> World | None:
+    if settings.tools and settings.env:
+        raise UserError("--tools and --env cannot be combined. Have the environment's step call the tools.")
+    if not settings.tools:
+        return _environment(settings)
+    functions = [function for given in settings.tools for function in tools_in(given)]
+    return Toolbox(functions, settings.max_turns, settings.time_limit)
+
+
+def _environment(settings: TaskSettings) -> Environment | None:
+    return Environment(settings.env, settings.max_turns, settings.time_limit) if settings.env else None
+
+
+def _scores_itself(environment: Environment | None, settings: GradeSettings) -> bool:
+    return bool(environment and environment.has_reward and settings.verifier == "auto")
+
+
+def _row_function(settings: GradeSettings) -> RowFunction:
+    user = user_function(settings.to_problem, "to_problem")
+
+    def call(row: Mapping[str, Any], where: str) -> Any:
+        made = guarded(lambda: user.function(copy.deepcopy(row)), user.file, settings.time_limit)
+        if isinstance(made, Failure):
+            columns = ", ".join(map(str, row))
+            raise UserError(f"{where}: {user.name} failed: {made.cause}. Make it take one row, a dict of: {columns}.")
+        return made
+
+    return call
+
+
+def _is_source(member: object) -> bool:
+    return isinstance(member, str | Path | Rows | list) or hasattr(member, "column_names") or hasattr(member, "columns")

@@ -2,34 +2,60 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from rlvr.files import digest
 
 Tokens = tuple[int, ...]
-Message = dict[str, str]
+Message = dict[str, Any]
 Finish = Literal["stop", "length"]
 Span = tuple[int, int]
+
+
+class Origin(NamedTuple):
+    where: str = "A problem"
+    """Such as "file.csv, row 7", ready to open a message."""
+    gold_column: str | None = None
+    source: str = ""
+    """Its set, where several are mixed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
     question: str
+    """The last user turn."""
     answer: str = ""
-    """The gold answer as the source wrote it. For a code task, JSON that holds its unit tests."""
+    """The gold answer as the source wrote it, if there is one. For a code task, JSON that holds its unit tests."""
     solution: str = ""
     """Worked steps, where the source has them. Worked examples in a prompt use them."""
     row: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Every column of the row that it came from, with native values."""
+    history: tuple[Message, ...] = field(default=(), hash=False)
+    """The turns before the question, a system turn included."""
+    state: str = ""
+    """What sets an environment's problem apart from others that open with the same words."""
+    structure: Any = field(default=None, compare=False)
+    """A gold that is a list or an object. `answer` then holds its JSON."""
+    origin: Origin = field(default=Origin(), compare=False)
 
     @property
     def id(self) -> str:
         """Saved runs know their problems by it, so it cannot change."""
-        return digest([self.question, self.answer])
+        return digest([self.question, self.answer, *filter(None, [self.history, self.state])])
+
+    @property
+    def gold(self) -> Any:
+        return self.answer or None if self.structure is None else self.structure
 
     @property
     def messages(self) -> list[Message]:
-        return [{"role": "user", "content": self.question}]
+        return [*self.history, {"role": "user", "content": self.question}]
+
+    @property
+    def wording(self) -> str:
+        """What tells it from other problems when splitting, and when looking for leaks."""
+        asked = [turn["content"] for turn in self.messages if turn["role"] == "user"]
+        return "\n".join(filter(None, [*asked, self.state]))
 
 
 @dataclass(frozen=True)
@@ -39,6 +65,10 @@ class Splits:
     test: tuple[Problem, ...]
     kind: Literal["answer", "code"] = "answer"
 
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return *self.train, *self.validation, *self.test
+
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
@@ -46,17 +76,36 @@ class Rollout:
 
     problem: Problem
     text: str
-    """The completion, as rewards see it."""
+    """The completion, as rewards see it. Of several turns, the model's last."""
     finish: Finish = "stop"
     prompt_ids: Tokens = ()
     completion_ids: Tokens = ()
     logprobs: tuple[float, ...] = ()
     """Of each token, as the sampler drew it. Greedy and saved completions have none."""
     seed: int = 0
+    turns: tuple[Message, ...] = ()
+    """All that followed the prompt, where tools or an environment could answer."""
+    mask: tuple[bool, ...] = ()
+    """With `turns`, which of the completion's tokens the model wrote."""
+    outcome: Any = None
+    """What an environment's `reward` returned, or the `Failure` that ended the episode."""
 
     @property
     def cut_off(self) -> bool:
         return self.finish == "length"
+
+    @property
+    def transcript(self) -> list[Message]:
+        return list(self.turns) or [{"role": "assistant", "content": self.text}]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands for the result of a user's function that gave none."""
+
+    cause: str
+    kind: str = ""
+    """The name of the exception's class."""
 
 
 @dataclass(frozen=True, slots=True)

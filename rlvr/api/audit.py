@@ -13,7 +13,7 @@ from rlvr.api.resolve import Job, resolve
 from rlvr.api.saving import save
 from rlvr.api.train import train_job
 from rlvr.auditing import Finding, not_run
-from rlvr.config import build, only, several
+from rlvr.config import CODE, build, only, plain, several
 from rlvr.console import duration, note, warn
 from rlvr.errors import UserError
 from rlvr.model.adapter import DeadAdapter
@@ -90,9 +90,10 @@ def _train_controls(job: Job[AuditOptions], record: RunRecord) -> None:
         "steps": record["finished"]["adapter_step"] if record["finished"] else trained["steps"],
         "revision": record["model"]["revision"],
         "model": settings.model,
-        "data": settings.data if str(settings.data) == trained["data"] else trained["data"],  # which may be an object
-        "verifier": settings.verifier,
+        "data": settings.data if plain(settings.data) == trained["data"] else trained["data"],  # which may be an object
+        **{name: getattr(settings, name) for name in CODE},
         "reward": None,
+        "reward_weight": None,
         "dynamic_sampling": False,  # it would let correctness back in, through the choice of problems
         "on_trouble": "warn",
         "validate_every": 0,

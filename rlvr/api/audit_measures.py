@@ -15,7 +15,7 @@ from rlvr.api.passk import measure_passk
 from rlvr.api.perplexity import perplexity
 from rlvr.api.resolve import Job, resolve
 from rlvr.auditing import Finding, not_run
-from rlvr.config import DataSettings, build, only
+from rlvr.config import OF_ONE_SOURCE, build, only
 from rlvr.console import note
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
@@ -65,7 +65,11 @@ class Measures:
         tasks, scores = {"the run's own": self.task}, {}
         for name, changes in RIVAL_PROMPTS.items():
             if splits.kind != "code" and changes["shots"] <= len(splits.train):
-                prompt = design_prompt(model, self.job.settings.model_copy(update=changes), splits.train)
+                settings, tools = (
+                    self.job.settings.model_copy(update=changes),
+                    self.task.prompter.prompt.get("tools", ()),
+                )
+                prompt = design_prompt(model, settings, splits.train, verifier=self.task.verifier, tools=tools)
                 tasks[name] = replace(self.task, prompter=Prompter(model, prompt))
         for name, task in tasks.items():
             try:
@@ -128,7 +132,7 @@ class Measures:
 
     def _options(self, kind: type[O], **changes: Any) -> O:
         """The audit's own, for another command. The config file is already in them."""
-        dropped = {"config", *(DataSettings.model_fields if "data" in changes else ())}
+        dropped = {"config", *(OF_ONE_SOURCE if "data" in changes else ())}
         kept = {key: value for key, value in self.job.options.given.items() if key not in dropped}
         if self.job.run and "model" in kept:  # or that model would be measured alone
             kept["run"] = self.job.run.path

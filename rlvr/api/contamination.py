@@ -30,7 +30,7 @@ def contamination(options: ContaminationOptions) -> Contamination:
         if not splits.train:
             raise UserError(f"{job.settings.data} has no train split to search. Name one with --corpus or --run.")
         corpus, alike = documents(splits), templated(splits.train)
-    hits = {hit.index: asdict(hit) for hit in find_overlap([p.question for p in problems], track(corpus, "Searching"))}
+    hits = {hit.index: asdict(hit) for hit in find_overlap([p.wording for p in problems], track(corpus, "Searching"))}
     rows = [
         {"index": index, "id": problem.id, "question": problem.question, "flagged": index in hits} | hits.get(index, {})
         for index, problem in enumerate(problems)

@@ -1,42 +1,53 @@
 """Opening what a measure is about: the task, and the weights. Whatever differs from training draws a warning."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from rlvr import hardware
 from rlvr.api.options import EvalOptions
 from rlvr.api.resolve import Job
-from rlvr.config import Role, Settings, build
+from rlvr.config import CODE, Role, Settings, build, flag, plain, several
 from rlvr.console import note, warn
 from rlvr.data import load_test
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Probed, Weights
 from rlvr.evaluation.cache import Cached
+from rlvr.files import Json
 from rlvr.model import Adapter, Model, open_adapter, open_engine, open_model
 from rlvr.prompt import Prompter, design_prompt
-from rlvr.rewards import Verifier, check_golds
+from rlvr.rewards import Verifier
+from rlvr.rewards.golds import check_verifier
 from rlvr.runs.records import RunRecord, fingerprint
-from rlvr.task import Task, layout_of, open_verifier, source_of, splits_of
+from rlvr.task import Task, layout_of, open_verifier, open_world, sources_of, splits_of
 from rlvr.types import Splits
+from rlvr.worlds import World
+
+_READERS = "to_problem", "env"
+"""The code that runs as the data is read."""
 
 
 def open_task(job: Job[EvalOptions], prompter: Prompter | None = None) -> Task:
     """The quick checks come first."""
-    splits = open_splits(job)
-    verifier = _verifier(job, splits)
-    if not verifier.runs_code:  # running every reference solution is training's check
-        check_golds(verifier, [problem.answer for problem in splits.test[: job.options.limit]])
-    return Task(splits, prompter or open_prompter(job, open_base(job), splits), verifier)
+    _check_trusted(job, job.settings, CODE)
+    splits, world = open_splits(job), open_world(job.settings, job.options.consent)
+    verifier = open_verifier(job.settings, splits, job.options.consent)
+    _warn_of_changed_code(job, verifier, world)
+    if not (verifier.runs_code or job.settings.env):  # running every reference solution is training's check
+        check_verifier(verifier, splits.test[: job.options.limit])
+    tools = world.schemas if world else []
+    return Task(splits, prompter or open_prompter(job, open_base(job), splits, verifier, tools), verifier, (), world)
 
 
 def open_splits(job: Job[Any]) -> Splits:
     settings, record = job.settings, job.record
+    _check_trusted(job, settings, _READERS)
     if record and _names_own_data(job, record):
         splits = splits_of(settings)
         if not _tests_as_trained(splits, record):
             warn(f"The test problems of {settings.data} have changed since the run was trained.")
         return splits
-    splits = load_test(source_of(settings.data), layout_of(settings))
+    splits = load_test(sources_of(settings.data), layout_of(settings))
     sizes = record["data"] if record else None
     if sizes and len(splits.test) == sizes["train"]["n"] + sizes["validation"]["n"] + sizes["test"]["n"]:
         # The run's own file under a new path must be split as before, or its train part would be tested on.
@@ -50,7 +61,7 @@ def training_splits(job: Job[Any], tested: Splits) -> Splits:
     if (record := job.record) is None:
         return tested
     own = _names_own_data(job, record) or (tested.train and _tests_as_trained(tested, record))
-    splits = tested if own else splits_of(build(Settings, record["settings"]))
+    splits = tested if own else splits_of(_as_trained(job, record))
     then = record["data"]
     if fingerprint(splits.train) != then["train"] or fingerprint(splits.validation) != then["validation"]:
         raise UserError("The training problems have changed since the run was trained. Restore its --data.")
@@ -65,12 +76,21 @@ def open_base(job: Job[Any]) -> Model:
     return model
 
 
-def open_prompter(job: Job[Any], model: Model, tested: Splits | None = None) -> Prompter:
-    """The very prompt that training used, unless the user asks for another. `tested` is the run's data by default."""
+def open_prompter(
+    job: Job[Any],
+    model: Model,
+    tested: Splits | None = None,
+    verifier: Verifier | None = None,
+    tools: list[Json] | None = None,
+) -> Prompter:
+    """The very prompt that training used, unless the user asks for another. The data and tools default to the run's."""
     record, settings = job.record, job.settings
+    offered = record["prompt"].get("tools", []) if record else []
+    tools = offered if tools is None else tools
     if (
         record
         and all(record["settings"][name] == getattr(settings, name) for name in Settings.named(Role.PROMPT))
+        and tools == offered
         and model.revision == record["model"]["revision"]
         and (tested is None or tested.kind == record["data"]["kind"])
     ):
@@ -78,7 +98,7 @@ def open_prompter(job: Job[Any], model: Model, tested: Splits | None = None) -> 
     tested = tested or open_splits(job)
     code = tested.kind == "code"
     train = training_splits(job, tested).train if settings.shots and not code else ()
-    return Prompter(model, design_prompt(model, settings, train, code=code))
+    return Prompter(model, design_prompt(model, settings, train, code=code, verifier=verifier, tools=tools))
 
 
 def open_tuned(job: Job[Any], model: Model) -> Adapter | None:
@@ -108,25 +128,41 @@ def open_weights(job: Job[Any], model: Model, adapter: Adapter | None) -> Weight
     return Weights(model, adapter, backend, engine, Cached(engine, saved, identity, job.options.fresh))
 
 
-def _verifier(job: Job[EvalOptions], splits: Splits) -> Verifier:
-    given, options = job.settings.verifier, job.options
-    from_a_file = ".py:" in str(given)
-    if from_a_file and "verifier" not in job.chosen and not options.trust_run:
-        raise UserError(
-            f"This run names Python code as its verifier: {given}. Read that file, then pass --trust-run to "
-            "execute it, or name a verifier yourself with --verifier."
-        )
-    verifier = open_verifier(given, splits, allow_code=options.allow_code, sandboxed=not options.unsafe_no_sandbox)
-    trained = job.record["verifier"] if job.record else None
-    if trained and trained["name"].rpartition(":")[2] != verifier.name.rpartition(":")[2]:
+def _check_trusted(job: Job[Any], settings: Settings, names: Collection[str]) -> None:
+    """A run folder may come from anyone, so the code that it names runs only if the user names it too, or agrees."""
+    for name in () if job.options.given.get("trust_run") else names:
+        given = plain(getattr(settings, name))
+        files = [each for each in several(given) if each and (".py:" in each or each.endswith(".py"))]
+        if files and given != plain(job.chosen.get(name)):
+            raise UserError(
+                f"This run names Python code as its {name}: {files[0]}. Read that file, then pass --trust-run to "
+                f"execute it, or name it yourself with {flag(name)}."
+            )
+
+
+def _as_trained(job: Job[Any], record: RunRecord) -> Settings:
+    """The run's own settings, with the objects that it could not hold where the user has passed them again."""
+    trained = record["settings"]
+    same = {name: value for name, value in job.settings if plain(value) == trained[name]}
+    settings = build(Settings, trained | same)
+    _check_trusted(job, settings, _READERS)
+    return settings
+
+
+def _warn_of_changed_code(job: Job[Any], verifier: Verifier, world: World | None) -> None:
+    if job.record is None:
+        return
+    trained = job.record["verifier"]
+    if trained["name"].rpartition(":")[2] != verifier.name.rpartition(":")[2]:
         warn(f"The run was trained with the verifier {trained['name']}, and is now checked by {verifier.name}.")
-    elif trained and trained["digest"] != verifier.digest:
+    elif trained["digest"] != verifier.digest:
         warn(f"The source of the verifier {verifier.name} has changed since the run was trained.")
-    return verifier
+    if [each["digest"] for each in job.record["world"]] != [each.digest for each in (world.functions if world else ())]:
+        warn("The tools or the environment are not those that the run was trained with.")
 
 
 def _names_own_data(job: Job[Any], record: RunRecord) -> bool:
-    return str(job.settings.data) == record["settings"]["data"]
+    return plain(job.settings.data) == record["settings"]["data"]
 
 
 def _tests_as_trained(splits: Splits, record: RunRecord) -> bool:

@@ -12,6 +12,8 @@ from pydantic import Field, PositiveInt
 
 from rlvr.config import (
     DataSettings,
+    Functions,
+    GradeSettings,
     Location,
     ModelSettings,
     Name,
@@ -26,6 +28,7 @@ from rlvr.config import (
     build,
 )
 from rlvr.runs.folder import DEFAULT, Run
+from rlvr.task import Consent
 
 P = ParamSpec("P")
 O = TypeVar("O", bound="Options")  # noqa: E741
@@ -60,6 +63,15 @@ class CodeConsent(Strict):
     """Run the code that the model writes, in a sandbox."""
     unsafe_no_sandbox: Annotated[Switch, Role.CONSENT] = False
     """With --allow-code, run that code with no sandbox, as you, on your files."""
+
+    @property
+    def consent(self) -> Consent:
+        return Consent(self.allow_code, not self.unsafe_no_sandbox)
+
+
+class RunConsent(Strict):
+    trust_run: Annotated[Switch, Role.CONSENT] = False
+    """Execute the Python files that the run names: its verifier, tools, environment or to_problem."""
 
 
 class TestLimit(Strict):
@@ -101,9 +113,18 @@ class MeasureOptions(PresetOptions):
     """Ignore saved completions, scores and verdicts."""
 
 
-class EvalOptions(TaskSettings, CodeConsent, TestLimit, MeasureOptions):
-    trust_run: Annotated[Switch, Role.CONSENT] = False
-    """Execute the Python file that the run names as its verifier."""
+class EvalOptions(TaskSettings, RunConsent, CodeConsent, TestLimit, MeasureOptions):
+    pass
+
+
+class GradeOptions(CodeConsent, GradeSettings, Options):
+    run: Annotated[None, Parameter(parse=False), Role.CALL] = None
+    data: Source = ""
+    """A file of rows with a completion, and whatever else the verifier needs."""
+    completion_column: str = "completion"
+    """The column that holds the completion."""
+    reward: Functions = ()
+    """An extra reward to try as well, as file.py:function. May be repeated."""
 
 
 class PassAtKOptions(EvalOptions):
@@ -150,7 +171,7 @@ class ChoiceOptions(ModelSettings, TestLimit, MeasureOptions):
     """Worked examples in the prompt, taken from the same subject's dev split."""
 
 
-class ContaminationOptions(DataSettings, TestLimit, PresetOptions):
+class ContaminationOptions(DataSettings, RunConsent, TestLimit, PresetOptions):
     corpus: Name | None = None
     """A text or data file, a folder, or a built-in data set, to search in place of the train split."""
 

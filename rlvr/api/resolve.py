@@ -8,15 +8,31 @@ from typing import Any, Generic, TypeVar
 
 from rlvr import hardware
 from rlvr.api.options import DoctorOptions, EvalOptions, O, Options, TrainOptions, every_field
-from rlvr.config import DataSettings, Role, Settings, build, check_known, flag, only, plain, preset_layer, preset_name
-from rlvr.data import BUILT_IN
+from rlvr.config import (
+    CODE,
+    OF_ONE_SOURCE,
+    DataSettings,
+    Role,
+    Settings,
+    build,
+    check_known,
+    flag,
+    label,
+    only,
+    plain,
+    preset_layer,
+    preset_name,
+    several,
+)
+from rlvr.data import BUILT_IN, Mix, Rows
 from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.rewards.load import is_own
 from rlvr.rewards.user_function import user_function
 from rlvr.runs.folder import Run
 from rlvr.runs.records import RunRecord
 from rlvr.runs.results import WITHOUT_RUN
-from rlvr.task import source_of
+from rlvr.task import sources_of
 from rlvr.training.resuming import previous
 
 Given = TypeVar("Given", bound=Options, covariant=True)
@@ -58,8 +74,9 @@ def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
     if record:
         preset, start = record["preset"], _as_trained(record)
     else:
-        preset = preset_name(_preset_in_use(options) if trains and asked == "auto" else asked)
-        start = preset_layer(preset, chosen.get("data"))
+        carried = _carried_on(options) if trains else None
+        preset = preset_name(carried["preset"] if carried and asked == "auto" else asked)
+        start = preset_layer(preset, chosen.get("data")) | only({"chat_turns"}, carried["settings"] if carried else {})
         if alone and asked == "auto" and chosen.get("data", "demo") != "demo":
             start = start | {"shots": 0}  # other data may have no train split to take an example from
     return Job(options, build(Settings, layered(start, chosen)), chosen, preset, None if alone else run, record)
@@ -80,7 +97,11 @@ def layered(*layers: Json) -> Json:
         if "model" in changed:
             merged.pop("revision", None)
         if "data" in changed:
-            merged = {key: value for key, value in merged.items() if key not in DataSettings.model_fields}
+            built_in = all(source in BUILT_IN for source in several(layer["data"]))
+            dropped = OF_ONE_SOURCE | ({"template", "to_problem"} if built_in else set())
+            merged = {key: value for key, value in merged.items() if key not in dropped}
+        if "reward" in changed:
+            merged.pop("reward_weight", None)
         merged |= layer
     return merged
 
@@ -111,7 +132,7 @@ def _read_config(options: Options) -> Json:
         raise UserError(f"No file can agree to run code. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}.")
     check_known(values, every_field() - {"config", "defaults", "same_process"}, where)
     if "data" not in values and not isinstance(options, DataSettings):  # they describe the data of another command
-        values = {key: value for key, value in values.items() if key not in DataSettings.model_fields}
+        values = {key: value for key, value in values.items() if key not in OF_ONE_SOURCE}
     return {
         key: value
         for kind in (Settings, type(options))
@@ -132,19 +153,20 @@ def _portable(layer: Json) -> Json:
     if "model" in layer:
         layer["model"] = _absolute(layer["model"])
     if "data" in layer:
-        source = source_of(layer["data"])
-        layer["data"] = _absolute(source) if isinstance(source, str) and source not in BUILT_IN else source
-    if "verifier" in layer:
-        layer["verifier"] = _function(layer["verifier"])
-    if "reward" in layer:
-        layer["reward"] = tuple(map(_function, layer["reward"]))
-    return layer
+        sources = sources_of(layer["data"])
+        layer["data"] = Mix(map(_source, sources)) if isinstance(sources, Mix) else _source(sources)
+    layer |= {name: _function(layer[name]) for name in ("verifier", "to_problem", "env") if name in layer}
+    return layer | {name: tuple(map(_function, layer[name])) for name in ("reward", "tools") if name in layer}
+
+
+def _source(source: str | Rows) -> str | Rows:
+    return _absolute(source) if isinstance(source, str) and source not in BUILT_IN else source
 
 
 def _function(given: Any) -> Any:
     if callable(given):
         return user_function(given)
-    return _absolute(given) if isinstance(given, str) and ":" in given else given
+    return _absolute(str(given)) if isinstance(given, str | Path) and is_own(given) else given
 
 
 def _absolute(name: str) -> str:
@@ -156,29 +178,31 @@ def _absolute(name: str) -> str:
 
 def _beside_run(defaults: Json, record: RunRecord, has_data: bool) -> Json:
     """A run has its own model, data and prompt. It cannot hold data that was an object."""
-    trained = record["settings"]["data"]
-    if has_data or not trained.startswith("<"):
-        return only({"verifier"}, defaults)
-    if str(defaults.get("data", trained)) != trained:
+    code, trained = {name for name in CODE if record["settings"][name]}, record["settings"]["data"]
+    if has_data or not any(source.startswith("<") for source in several(trained)):
+        return only(code, defaults)
+    if plain(defaults.get("data", trained)) != trained:
         raise UserError(
-            f"DATA has changed since the run was trained, from {trained} to {defaults['data']}, so its test split "
-            "is not at hand. Restore it, or name the problems to test on with --data."
+            f"DATA has changed since the run was trained, from {label(trained)} to {defaults['data']}, so its "
+            "test split is not at hand. Restore it, or name the problems to test on with --data."
         )
-    return only({"verifier", "data"}, defaults)
+    return only({*code, "data"}, defaults)
 
 
 def _as_trained(record: RunRecord) -> Json:
     here: Json = {"gpu_memory": None, "revision": record["model"]["revision"]}
     if set(record["hardware"]["gpus"]) != {gpu.name for gpu in hardware.gpus()}:
         here |= {"backend": "auto", "dtype": "auto", "tensor_parallel": 1}
+    if isinstance(record["settings"]["data"], list):
+        here["data"] = Mix(record["settings"]["data"])
     return record["settings"] | here
 
 
-def _preset_in_use(options: Options) -> str | None:
-    """That of the run which this command would carry on, whatever this machine or release would choose."""
+def _carried_on(options: Options) -> RunRecord | None:
+    """The run that this command would resume. It keeps its choices, whatever this machine or release would choose."""
     try:
         old = previous(options.folder)
     except UserError:  # the command says what is wrong with the folder, unless it is to overwrite it
         return None
     replaced = old and old["finished"] and options.given.get("overwrite")
-    return old["preset"] if old and not replaced else None
+    return None if replaced else old

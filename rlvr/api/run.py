@@ -8,7 +8,7 @@ from rlvr.api.options import EvalOptions, RunOptions, TrainOptions, takes
 from rlvr.api.report import report
 from rlvr.api.resolve import configured
 from rlvr.api.train import train
-from rlvr.config import Role, only
+from rlvr.config import CODE, Role, only
 from rlvr.errors import UserError
 from rlvr.runs.figures import Evaluation
 
@@ -27,8 +27,8 @@ def run_with(train: Callable[..., object], evaluate: Callable[..., Evaluation], 
     options = configured(options)
     given = options.given
     train(**only(TrainOptions.model_fields.keys() - {"limit", "config", "as_json"}, given))
-    # Evaluation takes the rest from the run. The verifier and the data may be objects, which no run can hold.
-    again = {"limit", "fresh", "verifier", "data", *EvalOptions.named(Role.MACHINE, Role.CONSENT)}
+    # Evaluation takes the rest from the run. Code and data may be objects, which no run can hold.
+    again = {"limit", "fresh", "data", *CODE, *EvalOptions.named(Role.MACHINE, Role.CONSENT)}
     try:
         result = evaluate(**only(again, given) | {"run": options.folder.path})
     except KeyboardInterrupt:

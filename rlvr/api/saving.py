@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from rlvr.api.resolve import Job
-from rlvr.config import DataSettings, ModelSettings, Role, Settings, flag, only, plain
+from rlvr.config import DataSettings, ModelSettings, Role, Settings, flag, only, plain, several
 from rlvr.console import note
 from rlvr.evaluation.arms import Weights
 from rlvr.files import Json, digest
@@ -41,7 +41,8 @@ def _about(job: Job[Any], kind: str, weights: Weights | None) -> Result:
     trained = only(inherited, job.record["settings"]) | {"preset": job.preset} if job.record else {}
     silent = options.named(Role.MACHINE, Role.CONSENT, Role.CALL)
     telling = {key: value for key, value in asked.items() if key not in silent and trained.get(key) != value}
-    data = "rows" if telling.get("data", "").startswith("<") else Path(telling.get("data", "")).name.partition(".")[0]
+    sources = several(telling.get("data", ""))
+    data = "-".join("rows" if each.startswith("<") else Path(each).name.partition(".")[0] for each in sources[:3])
     name = re.sub(r"[^\w-]", "_", "-".join(filter(None, [kind, data, digest(telling)[:6] if telling else ""])))
     about: Result = {"kind": kind, "name": name, "command": command_line(kind, asked), "options": telling}
     if weights is None:

@@ -17,16 +17,18 @@ from rlvr.errors import UserError
 from rlvr.model import open_model
 from rlvr.model.engines import close_engine
 from rlvr.prompt import Prompter, design_prompt
-from rlvr.rewards import check_golds, load_reward
+from rlvr.rewards import Shaping, load_reward
+from rlvr.rewards.golds import check_verifier, stated
 from rlvr.rewards.verifier import in_use
 from rlvr.runs.folder import Run
 from rlvr.runs.records import Prompt, RunRecord
 from rlvr.runs.summaries import Training
-from rlvr.task import Task, open_verifier, splits_of
+from rlvr.task import Task, open_verifier, open_world, splits_of, terms_of
 from rlvr.training import checkpoints, memory
 from rlvr.training.plan import Plan, make_plan
 from rlvr.training.policy import open_backend
 from rlvr.training.resuming import describe, is_under_way, previous, resume_point
+from rlvr.types import Splits
 
 
 @takes(TrainOptions)
@@ -48,11 +50,10 @@ def prepare(settings: Settings, consent: CodeConsent, backend: str, prompt: Prom
     """Quick checks come first, and no weights load here."""
     if settings.report_to != "none" and find_spec(settings.report_to) is None:
         raise UserError(f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}")
-    splits = splits_of(settings)
-    sandboxed = not consent.unsafe_no_sandbox
-    verifier = open_verifier(settings.verifier, splits, allow_code=consent.allow_code, sandboxed=sandboxed)
-    shaping = tuple(map(load_reward, settings.reward))
-    check_golds(verifier, [problem.answer for problem in (*splits.train, *splits.validation, *splits.test)])
+    splits, world = splits_of(settings), open_world(settings, consent.consent)
+    verifier, shaping = open_verifier(settings, splits, consent.consent), _shaping(settings, splits)
+    if not settings.env:  # a move alone says nothing of an episode
+        check_verifier(verifier, splits.problems)
     if leaked := leaks(splits.test, splits):
         warn(
             f"{len(leaked)} of {len(splits.test)} test problems overlap the train split. Evaluation will also "
@@ -60,8 +61,22 @@ def prepare(settings: Settings, consent: CodeConsent, backend: str, prompt: Prom
         )
     open_backend(backend)  # before the tokenizer, which imports Transformers
     model = open_model(settings)
-    prompt = prompt or design_prompt(model, settings, splits.train, code=splits.kind == "code")
-    return make_plan(settings, Task(splits, Prompter(model, prompt), verifier, shaping))
+    code, tools = splits.kind == "code", world.schemas if world else ()
+    prompt = prompt or design_prompt(model, settings, splits.train, code=code, verifier=verifier, tools=tools)
+    return make_plan(settings, Task(splits, Prompter(model, prompt), verifier, shaping, world))
+
+
+def _shaping(settings: Settings, splits: Splits) -> tuple[Shaping, ...]:
+    weights = settings.reward_weight or [1.0] * len(settings.reward)
+    if len(weights) != len(settings.reward):
+        raise UserError(
+            f"There are {len(settings.reward)} of --reward and {len(weights)} of --reward-weight. Give one each."
+        )
+    terms = terms_of(settings, splits.problems)
+    rewards = tuple(load_reward(given, terms, weight) for given, weight in zip(settings.reward, weights, strict=True))
+    for reward in rewards:  # now, and not after the weights have loaded
+        reward([stated(splits.problems[0])] * settings.generations)
+    return rewards
 
 
 def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Training:

@@ -19,6 +19,7 @@ from rlvr.api.contamination import contamination
 from rlvr.api.doctor import doctor
 from rlvr.api.evaluate import evaluate
 from rlvr.api.export import export
+from rlvr.api.grade import grade
 from rlvr.api.judge import judge
 from rlvr.api.passk import passk
 from rlvr.api.perplexity import perplexity
@@ -37,6 +38,7 @@ COMMANDS: dict[str, Any] = {
     "train": train,
     "eval": evaluate,
     "samples": samples,
+    "grade": grade,
     "audit": audit,
     "report": report,
     "passk": passk,

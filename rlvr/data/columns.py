@@ -1,87 +1,150 @@
-"""Records to problems: which columns hold the question and the gold answer, and what is in them."""
+"""Records to problems: the question, the turns before it, and the gold answer."""
 
 import json
 import re
+import reprlib
 import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 from rlvr.boxed import boxed_gold
-from rlvr.console import warn
-from rlvr.data.record import Number, Record, column_key
+from rlvr.console import note, warn
+from rlvr.data import chat
+from rlvr.data.decimals import with_decimal_points
+from rlvr.data.layout import ANSWER_COLUMNS, QUESTION_COLUMNS, Layout, RowFunction
+from rlvr.data.record import Number, Record, as_field, as_native, column_key
 from rlvr.errors import UserError
-from rlvr.types import Problem
+from rlvr.types import Origin, Problem
 
-QUESTION_COLUMNS = (
-    *("question", "problem", "prompt", "query", "instruction", "input", "messages"),
-    *("question_text", "problem_text", "problem_statement", "questions", "q"),
-)
-ANSWER_COLUMNS = (
-    *("answer", "final_answer", "ground_truth", "reward_model.ground_truth", "gold", "gold_answer"),
-    *("correct_answer", "expected_answer", "expected", "target", "answers", "solution"),
-    *("label", "output", "response", "result", "a"),
-)
-_CONTEXT_COLUMNS = "context", "body", "passage", "choices", "options", "input"
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|ERROR!|#{2,})")
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What a user can say about their data where the usual guesses do not fit."""
-
-    question_column: str | None = None
-    answer_column: str | None = None
-    decimal: Literal["point", "comma"] | None = None
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """Every name that a header might hold."""
-        named = filter(None, (self.question_column, self.answer_column))
-        return (*named, *QUESTION_COLUMNS, *ANSWER_COLUMNS, "test", "entry_point")
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A problem that still knows its place, until the whole source has settled what its commas mean."""
-
-    where: str
+class Entry(NamedTuple):
     problem: Problem
     kind: Literal["answer", "code"]
+    record: Record
 
 
-def read_entries(records: Iterable[Record], layout: Layout) -> Iterator[Entry]:
+def read_entries(records: Sequence[Record], layout: Layout) -> list[Entry]:
     """One entry a record. The first record picks the columns, so a gap in a later one is an error."""
-    columns: tuple[str, str] | None = None
-    for number, record in enumerate(records):
-        if number == 0:
-            code = not layout.answer_column and all(map(record.column, ("prompt", "test", "entry_point")))
-            columns = None if code else _columns(record, layout)
-        if columns:
-            yield Entry(record.where, _answer_problem(record, *columns), "answer")
-        else:
-            yield Entry(record.where, _code_problem(record), "code")
+    if layout.to_problem:
+        records, layout = _transformed(records, layout.to_problem, layout)
+    if not records:
+        return []
+    first = records[0]
+    if layout.completion_column and not first.column(layout.completion_column):
+        raise first.lacks(f'no column "{layout.completion_column}"', "Name the right one with --completion-column.")
+    if not (layout.answer_column or layout.template) and all(map(first.column, ("prompt", "test", "entry_point"))):
+        return [Entry(_code_problem(record), "code", record) for record in records]
+    question = layout.question_in(first)
+    answer = layout.answer_in(first, question)
+    layout.warn_of_unseen(first, question, answer)
+    problems = _problems(records, layout, question, answer)
+    return [Entry(problem, "answer", record) for problem, record in zip(problems, records, strict=True)]
 
 
-def _columns(record: Record, layout: Layout) -> tuple[str, str]:
-    question = _column(record, "question", layout.question_column, QUESTION_COLUMNS, layout.answer_column)
-    answer = _column(record, "answer", layout.answer_column, ANSWER_COLUMNS, question)
-    if not layout.question_column:
-        for name in map(record.column, _CONTEXT_COLUMNS):
-            if name and name not in (question, answer) and record.get(name):
-                warn(
-                    f'{record.where}: the model will see "{question}" but not "{name}". Join them if it '
-                    f"needs both, or pass --question-column {question} to confirm."
-                )
-    return question, answer
+def _transformed(records: Sequence[Record], to_problem: RowFunction, layout: Layout) -> tuple[list[Record], Layout]:
+    """The rows with what `to_problem` adds to them. The columns that it writes outrank those that they had."""
+    kept: list[Record] = []
+    written: dict[str, Any] = {}
+    for record in records:
+        row = record.row
+        if (made := to_problem(row, record.where)) is None:
+            continue
+        if isinstance(made, str | list):
+            made = {"question": made}
+        if not isinstance(made, Mapping):
+            raise UserError(
+                f"{record.where}: to_problem returned {reprlib.repr(made)}. Make it return a question, "
+                'a dict such as {"question": ..., "answer": ...}, or None to leave the row out.'
+            )
+        changed = {name: value for name, value in made.items() if name not in row or repr(value) != repr(row[name])}
+        written |= changed
+        kept.append(Record(record.where, record.fields | as_field(changed), row | changed))
+    if len(kept) < len(records):
+        note(f"to_problem leaves out {len(records) - len(kept):,} of {len(records):,} rows.")
+    named = Record("", written).column
+    question, answer = named(*QUESTION_COLUMNS), named(*ANSWER_COLUMNS)
+    return kept, replace(
+        layout, question_column=layout.question_column or question, answer_column=layout.answer_column or answer
+    )
 
 
-def _column(record: Record, role: str, named: str | None, usual: Iterable[str], taken: str | None) -> str:
-    free = (name for name in usual if column_key(name) != column_key(taken or ""))
-    if found := record.column(named) if named else record.column(*free):
-        return found
-    missing = f'no column "{named}"' if named else f"no {role} column under a usual name"
-    raise record.lacks(missing, f"Name the right one with --{role}-column, or add a header row if the file has none.")
+def _problems(records: Sequence[Record], layout: Layout, question: str | None, answer: str | None) -> Iterator[Problem]:
+    if layout.chat_turns == "last" and any(
+        record.column(*chat.SYSTEM_COLUMNS) or len(record.messages(question or "")) > 1 for record in records
+    ):
+        warn(f"{records[0].where}: under --chat-turns last, the model sees no system turn and no earlier one.")
+    for record in records:
+        asked = _question(record, layout, question)
+        gold, steps, structure = _any_gold(record, answer, layout.needs_gold)
+        for value in asked, gold:
+            if _SPREADSHEET_ERROR.fullmatch(value):
+                raise UserError(f"{record.where} holds the spreadsheet error {value}. Correct it, or delete the row.")
+        if not steps and column_key(answer or "") != "solution":
+            solution = record.get("solution")
+            steps = record.text("solution") if isinstance(solution, str) and solution.strip() else ""
+        yield Problem(
+            asked,
+            gold,
+            re.sub(r"<<[^<>\n=]*=[^<>\n]*>>", "", steps).strip(),
+            record.row,
+            chat.history(record, question) if layout.chat_turns == "all" else (),
+            _json(as_field(record.row), sort=True) if layout.opening else "",
+            structure,
+            Origin(record.where, answer),
+        )
+
+
+def _question(record: Record, layout: Layout, column: str | None) -> str:
+    parts = (
+        layout.template.fill(record) if layout.template else None,
+        chat.last_question(record, column) if column else None,
+        layout.opening(record.row, record.where) if layout.opening else None,
+    )
+    question = unicodedata.normalize("NFC", "\n\n".join(filter(None, parts))).strip()
+    if not (question or layout.completion_column):
+        raise record.lacks("no question", "Add a question column, or return the opening words from reset.")
+    if question.casefold().rstrip(":") in ("total", "grand total", "sum"):
+        raise UserError(f'{record.where} is a "{question}" row, not a problem. Delete it.')
+    return question
+
+
+def _any_gold(record: Record, column: str | None, needed: bool) -> tuple[str, str, Any]:
+    """Its text, the steps that led to it, and the list or object where it is one."""
+    value = record.get(column) if column else None
+    if column is None or (not needed and (value is None or (isinstance(value, str) and not value.strip()))):
+        return "", "", None
+    if not isinstance(value, list | dict):
+        return *_gold(record, column), None
+    if _is_lone(value):
+        return *_gold(record, column), as_native(value)
+    if needed:
+        raise UserError(
+            f'{record.where}: "{column}" is not one piece of text or one number. Make it one, or pass a '
+            "--verifier of your own, which may take a list or an object."
+        )
+    return _json(value), "", as_native(value)
+
+
+def _is_lone(gold: Any) -> bool:
+    return isinstance(gold, list) and len(gold) == 1 and isinstance(gold[0], str | int | float) and gold[0] != ""
+
+
+def settled(problems: Sequence[Problem], decimal: Literal["point", "comma"] | None) -> list[Problem]:
+    """With the golds read in the light of the whole source. Lists that each hold one answer merely wrap it."""
+    if any(each.structure is not None and not _is_lone(each.structure) for each in problems):
+        return [
+            replace(each, answer=str(each.answer) if each.structure is None else _json(each.structure))
+            for each in problems
+        ]
+    golds = with_decimal_points([each.answer for each in problems], [each.origin.where for each in problems], decimal)
+    return [replace(each, answer=str(gold), structure=None) for each, gold in zip(problems, golds, strict=True)]
+
+
+def _json(field: Any, sort: bool = False) -> str:
+    return json.dumps(as_native(field), ensure_ascii=False, sort_keys=sort)
 
 
 def _code_problem(record: Record) -> Problem:
@@ -91,21 +154,9 @@ def _code_problem(record: Record) -> Problem:
         "entry_point": record.text("entry_point").strip(),
     }
     solution = record.text("canonical_solution") if record.get("canonical_solution") else None
-    return Problem(task["prompt"], json.dumps(task | {"solution": solution}), row=record.row)
-
-
-def _answer_problem(record: Record, question_column: str, answer_column: str) -> Problem:
-    question = unicodedata.normalize("NFC", record.question(question_column)).strip()
-    answer, steps = _gold(record, answer_column)
-    for value in question, answer:
-        if _SPREADSHEET_ERROR.fullmatch(value):
-            raise UserError(f"{record.where} holds the spreadsheet error {value}. Correct it, or delete the row.")
-    if question.casefold().rstrip(":") in ("total", "grand total", "sum"):
-        raise UserError(f'{record.where} is a "{question}" row, not a problem. Delete it.')
-    if not steps and column_key(answer_column) != "solution":
-        solution = record.get("solution")
-        steps = record.text("solution") if isinstance(solution, str) and solution.strip() else ""
-    return Problem(question, answer, re.sub(r"<<[^<>\n=]*=[^<>\n]*>>", "", steps).strip(), record.row)
+    return Problem(
+        task["prompt"], json.dumps(task | {"solution": solution}), row=record.row, origin=Origin(record.where)
+    )
 
 
 def _gold(record: Record, column: str) -> tuple[str, str]:

@@ -34,11 +34,10 @@ def read_records(path: Path, expected: Collection[str] = (), *, any_size: bool =
     `expected` column names help to find a CSV header below a title. `any_size` lifts the limit on the
     file's size, for a caller that does not keep the rows.
     """
-    with open_bytes(path) as file:
-        head = file.read(64)
+    format = format_in(path)
     if not any_size and path.stat().st_size > limits.FILE_BYTES:
         raise limits.too_large(path)
-    match format_of(path) or _format_by_content(head):
+    match format:
         case "json":
             records = json_records(path)
         case "parquet":
@@ -53,7 +52,12 @@ def read_records(path: Path, expected: Collection[str] = (), *, any_size: bool =
         yield record
 
 
-def _format_by_content(head: bytes) -> Format:
+def format_in(path: Path) -> Format:
+    """By its name, or else by its first bytes."""
+    with open_bytes(path) as file:
+        head = file.read(64)
+    if declared := format_of(path):
+        return declared
     if head.startswith(b"PAR1"):
         return "parquet"
     return "json" if head.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b"{", b"[")) else "csv"

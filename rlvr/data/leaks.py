@@ -11,7 +11,7 @@ COPIES = ("exact", "copy")
 
 def leaks(test: Sequence[Problem], splits: Splits) -> list[Overlap]:
     """Test problems that training saw. In data made from templates, only true copies count."""
-    hits = find_overlap([problem.question for problem in test], documents(splits))
+    hits = find_overlap([problem.wording for problem in test], documents(splits))
     copies = [hit for hit in hits if hit.kind in COPIES]
     return copies if len(copies) < len(hits) and templated(splits.train) else hits
 
@@ -19,12 +19,12 @@ def leaks(test: Sequence[Problem], splits: Splits) -> list[Overlap]:
 def documents(splits: Splits, names: Sequence[str] = ("train", "validation")) -> Iterator[Document]:
     for name in names:
         for index, problem in enumerate(getattr(splits, name)):
-            yield Document(f"{name} problem {index}", problem.question)
+            yield Document(f"{name} problem {index}", problem.wording)
 
 
 def templated(train: Sequence[Problem]) -> bool:
     """Whether the train split resembles itself, in which case a test problem that resembles it is no news."""
     sample = min(100, len(train) // 2)
     rest = Splits(tuple(train[sample:2000]), (), ())
-    hits = find_overlap([problem.question for problem in train[:sample]], documents(rest)) if sample else []
+    hits = find_overlap([problem.wording for problem in train[:sample]], documents(rest)) if sample else []
     return sum(hit.kind not in COPIES for hit in hits) > sample / 10

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rlvr.data.chat import last_question
 from rlvr.data.columns import QUESTION_COLUMNS
 from rlvr.data.record import Record, column_key
 from rlvr.data.resolve import resolve, tables_to_test
@@ -119,7 +120,7 @@ def _question(record: Record, columns: list[str]) -> str:
             f'{record.where}: "{main}" is not a single user message, and the judge reads only one. '
             "Join the conversation into one text."
         )
-    parts = [record.question(main), *(record.text(name) for name in more if _filled(record, name))]
+    parts = [last_question(record, main), *(record.text(name) for name in more if _filled(record, name))]
     return "\n\n".join(part.strip() for part in parts)
 
 

@@ -63,7 +63,7 @@ class Record:
     fields: dict[str, Any]
     """Strings (every number is a `Number`), booleans, None, and lists and dicts of those."""
     given: dict[str, Any] | None = None
-    """The row itself, where a program passed it."""
+    """The row with its native values, where the fields do not tell them."""
 
     @property
     def row(self) -> dict[str, Any]:
@@ -87,13 +87,20 @@ class Record:
 
     def get(self, name: str) -> Any:
         """The value under `name` in any case or spacing, or None. "outer.inner" reaches into an object."""
+        return self._find(self.fields, name)
+
+    def native(self, name: str) -> Any:
+        """The same, as `row` holds it."""
+        return as_native(as_field(self._find(self.given, name)) if self.given else self.get(name))
+
+    def _find(self, row: dict[str, Any], name: str) -> Any:
         column = self.column(name)
         if column is None:
             return None
         if column in self.fields:
-            return self.fields[column]
+            return row.get(column)
         outer, _, inner = column.partition(".")
-        return self.fields[outer][inner]
+        return row[outer].get(inner)
 
     def text(self, name: str) -> str:
         """The single value under `name`, as written. An empty one is an error, so no row goes missing."""
@@ -114,20 +121,6 @@ class Record:
         """The chat messages under `name`. Any other value has none."""
         value = self.get(name)
         return value if isinstance(value, list) and all(isinstance(turn, dict) for turn in value) else []
-
-    def question(self, name: str) -> str:
-        """The text under `name`, or the last user turn of chat messages in OpenAI's or ShareGPT's form."""
-        messages = self.messages(name)
-        if not messages:
-            return self.text(name)
-        asked = [turn for turn in messages if turn.get("role", turn.get("from")) in ("user", "human")]
-        if not asked:
-            raise UserError(f'{self.where}: "{name}" has no message with the role "user". Add one.')
-        content = asked[-1].get("content", asked[-1].get("value"))
-        if isinstance(content, list):
-            parts = [part.get("text") if isinstance(part, dict) else part for part in content]
-            content = "\n".join(map(str, parts)) if all(isinstance(part, str) for part in parts) else parts
-        return Record(self.where, {name: content}).text(name)
 
     def lacks(self, what: str, fix: str) -> UserError:
         present = ", ".join(f'"{name[:40]}"' for name in list(self.fields)[:20]) or "none"

@@ -1,17 +1,22 @@
 """What `--data` names, as splits of problems."""
 
+import math
 from dataclasses import replace
 from itertools import chain, islice
 
 from rlvr.console import note
 from rlvr.data import demo
-from rlvr.data.columns import Entry, Layout, read_entries
-from rlvr.data.decimals import with_decimal_points
-from rlvr.data.resolve import Table, Tables, hub_tables, resolve
+from rlvr.data.cells import typed
+from rlvr.data.chat import completion_in
+from rlvr.data.columns import Entry, read_entries, settled
+from rlvr.data.formats import format_in
+from rlvr.data.layout import Layout
+from rlvr.data.mixing import Mix, mixed
+from rlvr.data.resolve import Table, Tables, hub_tables, resolve, tables_to_test
 from rlvr.data.rows import Rows
 from rlvr.data.splitting import hold_out_test, hold_out_validation
 from rlvr.errors import UserError
-from rlvr.types import Splits
+from rlvr.types import Rollout, Splits
 
 HUB_NAMES = {
     "gsm8k": "openai/gsm8k:main",
@@ -25,9 +30,12 @@ _USUAL_LAYOUT = Layout()
 
 
 def load_splits(
-    source: str | Rows, layout: Layout = _USUAL_LAYOUT, *, validation_size: int = VALIDATION_SIZE
+    source: str | Rows | Mix, layout: Layout = _USUAL_LAYOUT, *, validation_size: int = VALIDATION_SIZE
 ) -> Splits:
     """Problems to train on, to validate on and to test on."""
+    if isinstance(source, Mix):
+        share = math.ceil(validation_size / len(source))
+        return mixed(source, lambda each: load_splits(each, layout, validation_size=share))
     if source == "demo-unseen":
         raise UserError("demo-unseen holds only test problems. Train on --data demo, and evaluate on this.")
     splits = _read(source, layout)
@@ -40,12 +48,24 @@ def load_splits(
     return _with_validation(splits, validation_size)
 
 
-def load_test(source: str | Rows, layout: Layout = _USUAL_LAYOUT) -> Splits:
+def load_test(source: str | Rows | Mix, layout: Layout = _USUAL_LAYOUT) -> Splits:
     """Problems for evaluating a run that trained on something else: a lone file or split is all test."""
+    if isinstance(source, Mix):
+        return mixed(source, lambda each: load_test(each, layout))
     splits = _read(source, layout)
     if not splits.test:
         return replace(splits, train=(), test=splits.train)
     return _with_validation(splits, VALIDATION_SIZE)
+
+
+def load_graded(source: str | Rows, layout: Layout) -> tuple[Splits, list[Rollout]]:
+    """Every row of a file, in order, as the test split, and the completion that each holds."""
+    entries = _entries(tables_to_test(resolve(source, layout.columns, {}), source), layout)
+    splits = _as_test(entries, layout)
+    return splits, [
+        completion_in(entry.record, str(layout.completion_column), problem)
+        for entry, problem in zip(entries, splits.test, strict=True)
+    ]
 
 
 def _with_validation(splits: Splits, size: int) -> Splits:
@@ -57,34 +77,42 @@ def _with_validation(splits: Splits, size: int) -> Splits:
 
 def _read(source: str | Rows, layout: Layout) -> Splits:
     """The splits that the source itself has. A lone one comes back as train."""
-    if source == "demo":
-        return demo.demo_splits()
-    if source == "demo-unseen":
-        return Splits((), (), demo.unseen_phrasings())
+    if source in _DEMOS:
+        if layout.template or layout.to_problem or layout.opening:
+            raise UserError("The demo has no rows for --template, to_problem or --env to work on. Pass your --data.")
+        return demo.demo_splits() if source == "demo" else Splits((), (), demo.unseen_phrasings())
     if isinstance(source, str) and source in HUB_NAMES:  # A built-in name outranks a folder.
         splits = hub_tables(HUB_NAMES[source])
     else:
         splits = resolve(source, layout.columns, HUB_NAMES, _DEMOS)
-    entries = {
-        split: [entry for table in tables for entry in _entries(table, layout)]
-        for split, tables in _by_role(splits, source).items()
-    }
-    everything = list(chain.from_iterable(entries.values()))
-    kind = everything[0].kind
-    if other := next((entry for entry in everything if entry.kind != kind), None):
-        raise UserError(f"{everything[0].where} and {other.where} mix code tasks with questions. Keep one kind.")
-    answers = [entry.problem.answer for entry in everything]
-    if kind == "answer":
-        answers = with_decimal_points(answers, [entry.where for entry in everything], layout.decimal)
-    problems = (replace(entry.problem, answer=str(answer)) for entry, answer in zip(everything, answers, strict=True))
+    entries = {split: _entries(tables, layout) for split, tables in _by_role(splits, source).items()}
+    everything = _as_test(list(chain.from_iterable(entries.values())), layout)
+    problems = iter(everything.test)
     found = {split: tuple(islice(problems, len(rows))) for split, rows in entries.items()}
-    return Splits(found.get("train", ()), found.get("validation", ()), found.get("test", ()), kind)
+    return Splits(found.get("train", ()), found.get("validation", ()), found.get("test", ()), everything.kind)
 
 
-def _entries(table: Table, layout: Layout) -> list[Entry]:
-    if entries := list(read_entries(table.records, layout)):
-        return entries
-    raise UserError(f"{table.name} has no problems. It needs rows with a question and an answer, under those names.")
+def _as_test(entries: list[Entry], layout: Layout) -> Splits:
+    first, problems = entries[0], [entry.problem for entry in entries]
+    if other := next((entry.problem for entry in entries if entry.kind != first.kind), None):
+        raise UserError(
+            f"{first.problem.origin.where} and {other.origin.where} mix code tasks with questions. Keep one kind."
+        )
+    return Splits((), (), tuple(problems if first.kind == "code" else settled(problems, layout.decimal)), first.kind)
+
+
+def _entries(tables: list[Table], layout: Layout) -> list[Entry]:
+    entries = []
+    for table in tables:
+        records = list(table.records)
+        if table.path and format_in(table.path) == "csv":
+            records = typed(records)
+        if not (found := read_entries(records, layout)):
+            raise UserError(
+                f"{table.name} has no problems. It needs rows with a question and an answer, under those names."
+            )
+        entries += found
+    return entries
 
 
 def _by_role(tables: Tables, source: str | Rows) -> Tables:

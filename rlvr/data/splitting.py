@@ -47,7 +47,7 @@ def hold_out_validation(problems: Sequence[Problem], size: int) -> tuple[Problem
 
 def _position(problem: Problem, purpose: bytes) -> float:
     """A point in [0, 1) that ignores case, spacing, typography and the closing punctuation."""
-    question = _TYPOGRAPHY.sub("", unicodedata.normalize("NFKC", problem.question).casefold())
+    question = _TYPOGRAPHY.sub("", unicodedata.normalize("NFKC", problem.wording).casefold())
     question = re.sub("[–—−]", "-", question).rstrip(".?!。")
     hashed = hashlib.blake2b(question.encode(errors="replace"), digest_size=6, person=purpose)
     return int.from_bytes(hashed.digest()) / 2**48

@@ -7,8 +7,19 @@ from typing import Any
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.stats import compare, detectable, from_counts
 from rlvr.model import Adapter, Decoding
-from rlvr.rollout import Arm, rollout
-from rlvr.runs.figures import ARMS, ArmName, Attempt, EvalArm, EvalRow, Evaluation, lift_record
+from rlvr.rollout import rollout
+from rlvr.runs.figures import (
+    ARMS,
+    ArmName,
+    Attempt,
+    EvalArm,
+    EvalRow,
+    Evaluation,
+    SetLift,
+    attempt_record,
+    lift_record,
+    value_of,
+)
 from rlvr.runs.results import was_cut_off
 from rlvr.task import Task
 from rlvr.types import Estimate, Problem
@@ -23,20 +34,8 @@ def attempt(
     seeds: Sequence[int] | None = None,
 ) -> list[Attempt]:
     """One arm's rollouts, scored by the task's verifier."""
-    rollouts = rollout(weights.cached, Arm(task.prompter, adapter), problems, decoding, seeds)
-    return [
-        {
-            "completion": each.text,
-            "answer": score.answer,
-            "correct": score.correct,
-            "finish": each.finish,
-            "tokens": len(each.completion_ids),
-            "tagged": score.tagged,
-            "span": score.span,
-            "error": score.error,
-        }
-        for each, score in zip(rollouts, task.verifier(rollouts), strict=True)
-    ]
+    rollouts = rollout(weights.cached, task.arm(adapter), problems, decoding, seeds)
+    return list(map(attempt_record, rollouts, task.verifier(rollouts)))
 
 
 def evaluate_rows(weights: Weights, task: Task, problems: Sequence[Problem], max_tokens: int) -> list[EvalRow]:
@@ -54,20 +53,22 @@ def evaluate_rows(weights: Weights, task: Task, problems: Sequence[Problem], max
         )
         if "tuned" in attempts:
             row["tuned"] = attempts["tuned"][index]
+        if problem.origin.source:
+            row["source"] = problem.origin.source
         rows.append(row)
     return rows
 
 
 def summarise(rows: Sequence[EvalRow]) -> Evaluation:
-    base = _arm([row["base"] for row in rows])
+    figures: Evaluation = {**_of_set(rows)}
+    if sources := dict.fromkeys(row["source"] for row in rows if "source" in row):
+        figures["sets"] = {name: _of_set([row for row in rows if row["source"] == name]) for name in sources}
     if "tuned" not in rows[0]:
-        return {"n": len(rows), "base": base}
+        return figures
     lift, clean = paired(rows), [row for row in rows if not row["flagged"]]
     parts = {part: [row for row in rows if _part(row) == part] for part in ("cut_off", "no_answer", "value")}
     return {
-        "base": base,
-        "tuned": _arm([row["tuned"] for row in rows]),
-        **lift_record(lift),
+        **figures,
         "detectable": detectable(lift),
         "identical": fmean(row["base"]["completion"] == row["tuned"]["completion"] for row in rows),
         "split": {part: sum(map(_gain, members)) / len(rows) for part, members in parts.items()},
@@ -91,9 +92,21 @@ def both_answered(rows: Sequence[EvalRow]) -> Estimate:
     return from_counts(len(rows), gains.count(1), gains.count(-1))
 
 
+def _of_set(rows: Sequence[EvalRow]) -> SetLift:
+    base = _arm([row["base"] for row in rows])
+    if "tuned" not in rows[0]:
+        return {"n": len(rows), "base": base}
+    figures: SetLift = {"base": base, "tuned": _arm([row["tuned"] for row in rows]), **lift_record(paired(rows))}
+    if any(value_of(row[arm]) != row[arm]["correct"] for row in rows for arm in ARMS):
+        before, after = ({at: value_of(row[arm]) for at, row in enumerate(rows)} for arm in ARMS)
+        figures["score_lift"] = lift_record(compare(before, after))
+    return figures
+
+
 def _arm(attempts: Sequence[Attempt]) -> EvalArm:
     return {
         "pass_at_1": fmean(each["correct"] for each in attempts),
+        "mean_score": fmean(map(value_of, attempts)),
         "tags_only": fmean(each["correct"] and each["tagged"] for each in attempts),
         "cut_off": fmean(each["finish"] == "length" for each in attempts),
         "no_answer": fmean(each["answer"] is None for each in attempts),

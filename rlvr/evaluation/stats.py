@@ -12,15 +12,16 @@ Item = TypeVar("Item", bound=Hashable)
 
 
 def compare(a: Mapping[Item, float], b: Mapping[Item, float]) -> Estimate:
-    """What `b` gains over `a`, on the items that both have. Scores are True or False, or else lie between 0 and 1."""
+    """What `b` gains over `a`, on the items that both have. Scores are True or False, or else numbers."""
     pairs = [(a[item], b[item]) for item in a if item in b]
     if all(isinstance(score, bool) for pair in pairs for score in pair):
         return from_counts(len(pairs), pairs.count((False, True)), pairs.count((True, False)))
     # One imagined item that gains all and one that loses all widen the interval, as Bonett and Price (2012)
     # do for yes-or-no scores, so that items which all agree do not claim certainty.
     gains = [after - before for before, after in pairs]
-    gain, (low, high) = fmean(gains), mean_interval([*gains, 1.0, -1.0]) or (-1.0, 1.0)
-    return Estimate(len(gains), gain, (max(-1.0, min(low, gain)), min(1.0, max(high, gain))))
+    most = max(1.0, *map(max, pairs)) - min(0.0, *map(min, pairs))
+    gain, (low, high) = fmean(gains), mean_interval([*gains, most, -most]) or (-most, most)
+    return Estimate(len(gains), gain, (max(-most, min(low, gain)), min(most, max(high, gain))))
 
 
 def from_counts(n: int, fixed: int, broken: int) -> Estimate:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rlvr.reporting import lift, metrics
+from rlvr.reporting.grades import show_grades
 from rlvr.reporting.judge import show_judge
 from rlvr.reporting.metrics import Metric, rate
 from rlvr.reporting.numbers import p_value, percent, points
@@ -162,6 +163,7 @@ VIEWS: dict[str, Callable[[Any], None]] = {
     "train": show_training,
     "eval": show_evaluation,
     "samples": show_samples,
+    "grade": show_grades,
     "audit": show_audit,
     "report": show_report,
     "passk": show_passk,

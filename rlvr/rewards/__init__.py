@@ -4,7 +4,7 @@ from rlvr.rewards.format import format_reward
 from rlvr.rewards.golds import check_golds
 from rlvr.rewards.load import load_verifier
 from rlvr.rewards.number import canonical, extract_answer, is_correct
-from rlvr.rewards.user import load_reward
+from rlvr.rewards.user_reward import load_reward
 from rlvr.rewards.verifier import Shaping, Verifier
 
 __all__ = [

@@ -1,10 +1,11 @@
-"""Checks a verifier against the gold answers before training, when a mismatch is still cheap to fix."""
+"""Tries a verifier before any weights load, when a mismatch is still cheap to fix."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from rlvr.errors import UserError
 from rlvr.rewards.verifier import Verifier
+from rlvr.types import Problem, Rollout
 
 EXAMPLES = 3
 PROBED_GOLDS = 20
@@ -23,16 +24,41 @@ _OWN_FIX = (
 )
 
 
+def check_verifier(verifier: Verifier, problems: Sequence[Problem]) -> None:
+    """One that sees more than the gold may want more than the gold stated, so it is only asked to run, and to fail."""
+    from rlvr import console
+
+    if verifier.by_gold:
+        return check_golds(verifier, [problem.answer for problem in problems])
+    probed = problems[:EXAMPLES]
+    scores = verifier([stated(problem) for problem in probed])
+    if all(score.error for score in scores):
+        said = f"The verifier {verifier.name} fails on {stated(probed[0]).text!r}, as on all tried: {scores[0].error}."
+        if all(" KeyError: " in str(score.error) for score in scores):
+            raise UserError(f"{said} The data's columns are: {', '.join(map(str, probed[0].row))}. Correct the name.")
+        console.warn(f"{said} Each failure counts as wrong. `rlvr grade` tries it on completions of yours.")
+    return _warn_if_lax(verifier, probed)
+
+
+def stated(problem: Problem) -> Rollout:
+    """A completion to try a function on."""
+    return Rollout(problem, f"<reasoning>It follows.</reasoning>\n<answer>{problem.answer or 1}</answer>")
+
+
 def check_golds(verifier: Verifier, golds: Sequence[str]) -> None:
     """Refuse golds that no completion could match, and warn of a verifier that cannot fail."""
     from rlvr import console  # Rich is slow to import, and scoring does not need it
 
     counts = Counter(golds)
     failures: dict[str, str | None] = {}
+    short = 0.0
     for gold in console.track(counts, "Checking gold answers", len(counts)):
         if (reference := verifier.reference(gold)) is None:
             continue
-        if not (verdict := verifier.check(reference, gold, False)).correct:
+        verdict = verifier.check(reference, gold, False)
+        if verdict.value > 0 and not verdict.correct:
+            short = max(short, verdict.value)
+        elif not verdict.correct:
             failures[gold] = verdict.error
     if failures:
         examples = ", ".join(_example(gold, failures[gold]) for gold in list(failures)[:EXAMPLES])
@@ -40,12 +66,19 @@ def check_golds(verifier: Verifier, golds: Sequence[str]) -> None:
             f"{sum(counts[gold] for gold in failures):,} of {len(golds):,} gold answers do not pass the "
             f"verifier {verifier.name}, such as {examples}. {_FIXES.get(verifier.name, _OWN_FIX)}"
         )
-    probed = list(counts)[:PROBED_GOLDS]
+    if short:
+        console.warn(f"The verifier {verifier.name} gives a gold answer only {short:g}, which is below --pass-mark.")
+    _warn_if_lax(verifier, [Problem("", gold) for gold in list(counts)[:PROBED_GOLDS]])
+
+
+def _warn_if_lax(verifier: Verifier, problems: Sequence[Problem]) -> None:
+    from rlvr import console
+
     for kind, completion in _NONSENSE.items():
-        if probed and all(verifier.check(completion, gold, False).correct for gold in probed):
+        if problems and all(verifier([Rollout(problem, completion)])[0].correct for problem in problems):
             console.warn(
-                f"The verifier {verifier.name} accepts {kind} completion for every gold answer tried, "
-                "so it may be unable to fail. Make it compare the completion with the gold answer."
+                f"The verifier {verifier.name} accepts {kind} completion for every problem tried, "
+                "so it may be unable to fail. Make it check the completion's answer."
             )
             return
 

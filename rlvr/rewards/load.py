@@ -4,10 +4,10 @@ from rlvr.errors import UserError
 from rlvr.rewards.number import NUMBER
 from rlvr.rewards.text import TEXT
 from rlvr.rewards.user import user_verifier
-from rlvr.rewards.verifier import Verifier
+from rlvr.rewards.verifier import USUAL_TERMS, Terms, Verifier
 
 
-def load_verifier(name: object, *, sandboxed: bool = True) -> Verifier:
+def load_verifier(name: object, terms: Terms = USUAL_TERMS, *, sandboxed: bool = True) -> Verifier:
     """`number`, `text`, `math`, `code`, `path/file.py:function` or a function. `sandboxed` concerns `code` alone."""
     if name == "number":
         return NUMBER
@@ -21,6 +21,10 @@ def load_verifier(name: object, *, sandboxed: bool = True) -> Verifier:
         from rlvr.rewards.code import code_verifier
 
         return code_verifier(sandboxed=sandboxed)
-    if callable(name) or ":" in str(name) or str(name).endswith(".py"):
-        return user_verifier(name)
+    if is_own(name):
+        return user_verifier(name, terms)
     raise UserError(f"There is no verifier {name!r}. Set --verifier to number, text, math, code or file.py:function.")
+
+
+def is_own(name: object) -> bool:
+    return callable(name) or ":" in str(name) or str(name).endswith(".py")

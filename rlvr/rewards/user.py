@@ -1,88 +1,121 @@
-"""A user's own verifier or extra reward, held to the same contract as the built-in ones."""
+"""A user's own verifier, held to the same contract as the built-in ones. A failure is wrong, and counted apart."""
 
-import math
-import numbers
-import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from rlvr.errors import UserError
+from rlvr.rewards.binding import Binding, Columns, bind, gold_cell
+from rlvr.rewards.guard import FASTER, guarded
 from rlvr.rewards.number import NUMBER, canonical, check_number, extract_answer
 from rlvr.rewards.position import locate
+from rlvr.rewards.results import as_answer, judged
 from rlvr.rewards.text import answer_spans, normal_text
-from rlvr.rewards.user_function import UserFunction, describe, user_function
-from rlvr.rewards.verifier import Shaping, Verifier, in_use
-from rlvr.types import Rollout, Score
+from rlvr.rewards.trl_style import TrlCall, is_trl_style
+from rlvr.rewards.user_function import UserFunction, user_function
+from rlvr.rewards.verifier import Terms, Verifier, in_use
+from rlvr.types import Failure, Problem, Rollout, Score
 
-Check = Callable[[str, str, bool], Score]
-
-_ANSWER_FORMS = "<answer>{}</answer>", "{}", "\\boxed{{{}}}", "#### {}", "The answer is {}", "Answer: {}"
-
-
-def load_reward(given: object) -> Shaping:
-    """An extra reward. Any failure stops the run: a made-up score would be learnt."""
-    user = user_function(given)
-    call = user.caller(1, "gold", "f(completion) or f(completion, gold)")
-
-    def pay(rollout: Rollout) -> float:
-        try:
-            value = call(rollout.text, rollout.problem.answer)
-            if (isinstance(value, numbers.Real | Decimal) or _is_bool(value)) and math.isfinite(value):
-                return float(value)
-            cause = f"returned {reprlib.repr(value)}"
-        except (Exception, SystemExit) as error:
-            cause = f"raised {describe(error, user.file)}"
-        raise UserError(
-            f"The reward {user.name} {cause} on the completion {rollout.text[:60]!r}. "
-            "Make it return a finite number for any text."
-        )
-
-    return Shaping(user.name, pay, digest=user.digest)
+ANSWER_FORMS = "<answer>{}</answer>", "{}", "\\boxed{{{}}}", "#### {}", "The answer is {}", "Answer: {}"
+MOST_TIMEOUTS = 3
+"""So many in a row mean that the verifier hangs on everything."""
 
 
-def user_verifier(given: object) -> Verifier:
-    """A failure is one wrong verdict, counted apart."""
-    user = user_function(given)
-    unguarded = _extracting(user) if user.name.endswith(":extract_answer") else _judging(user)
-
-    def check(completion: str, gold: str, cut_off: bool = False) -> Score:
-        try:
-            with in_use(NUMBER):  # a verifier that builds on `is_correct` must not be handed itself
-                return unguarded(completion, gold, cut_off)
-        except (Exception, SystemExit) as error:
-            return Score.of(None, False, error=describe(error, user.file))
-
-    return Verifier(user.name, check, _reference(user, check), user.digest)
-
-
-def _judging(user: UserFunction) -> Check:
-    judge = user.caller(2, "cut_off", "f(completion, gold) or f(completion, gold, cut_off)")
-    extract = _companion(user, "extract_answer", "extract_answer(text)")
-    extract_is_ours = user.companions.get("extract_answer", extract_answer) is extract_answer
-
-    def check(completion: str, gold: str, cut_off: bool) -> Score:
-        if not _is_bool(correct := judge(completion, gold, cut_off)):
-            raise TypeError(f"the verifier returned {reprlib.repr(correct)}, not True or False")
-        spans, tagged = answer_spans(completion, cut_off, gold)
-        span = spans[-1] if spans else None
-        answer = _as_answer(extract(completion)) if extract else None
-        if answer is None and extract_is_ours and span:  # ours reads only numbers, and this task may have none
-            answer = completion[span[0] : span[1]]
-        return Score.of(answer, bool(correct), tagged, span)
-
-    return check
+def user_verifier(given: object, terms: Terms) -> Verifier:
+    user, columns = user_function(given), Columns(terms.problems)
+    if user.name.endswith(":extract_answer"):
+        user = replace(user, function=_extracting(user.function))
+    if is_trl_style(user.function):
+        return _Judge(user, terms, TrlCall(user, columns, terms.seconds)).verifier
+    judge = _Judge(user, terms, bind(user, columns, verifier=True))
+    # f(completion, x) has always got the gold as text. One that then rejects every gold may want the number.
+    typed = [each for each in terms.problems[:3] if judge.by_gold and gold_cell(each) != each.gold]
+    if typed and not any(map(judge.passes_gold, typed)):
+        native = _Judge(user, terms, bind(user, columns, verifier=True, gold=lambda each: gold_cell(each.problem)))
+        judge = native if all(map(native.passes_gold, typed)) else judge
+    return judge.verifier
 
 
-def _extracting(user: UserFunction) -> Check:
-    if user.function is extract_answer:  # re-exported unchanged, so it must score exactly as `number` does
+class _Judge:
+    def __init__(self, user: UserFunction, terms: Terms, call: Binding | TrlCall) -> None:
+        self._user, self._terms, self._call = user, terms, call
+        self._timeouts = MOST_TIMEOUTS - 1  # a function that has never returned gets one try
+        plain_golds = all(each.structure is None for each in terms.problems)
+        self.by_gold = isinstance(call, Binding) and call.compares_with_gold and plain_golds
+
+    @property
+    def verifier(self) -> Verifier:
+        name, digest = self._user.name, self._user.digest
+        return Verifier(name, self._check, self._reference, digest, score=self._score, by_gold=self.by_gold)
+
+    def passes_gold(self, problem: Problem) -> bool:
+        if (reference := self._reference(problem.answer)) is None:
+            return True
+        stated = reference, *(form.format(problem.answer) for form in ANSWER_FORMS)
+        return any(score.value > 0 for score in self._score([Rollout(problem, text) for text in stated]))
+
+    def _check(self, completion: str, gold: str, cut_off: bool = False) -> Score:
+        return next(self._score([Rollout(Problem("", gold), completion, "length" if cut_off else "stop")]))
+
+    def _score(self, rollouts: Sequence[Rollout]) -> Iterator[Score]:
+        together = self._results(rollouts) if isinstance(self._call, TrlCall) and len(rollouts) > 1 else []
+        if any(isinstance(result, Failure) for result in together):  # one completion must not spoil its batch
+            together = []
+        for index, rollout in enumerate(rollouts):
+            result = together[index] if together else self._results([rollout])[0]
+            self._watch_the_time(rollout, result)
+            yield result if isinstance(result, Score) else self._located(judged(result, self._terms.pass_mark), rollout)
+
+    def _results(self, rollouts: Sequence[Rollout]) -> list[Any]:
+        with in_use(NUMBER):  # a verifier that builds on `is_correct` must not be handed itself
+            if isinstance(self._call, TrlCall):
+                return self._call(rollouts)
+            return [self._guarded(self._call, rollout) for rollout in rollouts]
+
+    def _watch_the_time(self, rollout: Rollout, result: Any) -> None:
+        self._timeouts = self._timeouts + 1 if isinstance(result, Failure) and result.kind == "TimeUp" else 0
+        if self._timeouts >= MOST_TIMEOUTS:
+            raise UserError(f"The verifier {self._user.name} {result.cause} on {rollout.text[:60]!r}. {FASTER}")
+
+    def _located(self, score: Score, rollout: Rollout) -> Score:
+        """With the answer that samples show."""
+        if score.error:
+            return replace(score, error=f"{self._user.name.rpartition(':')[2]}: {score.error}")
+        spans, tagged = answer_spans(rollout.text, rollout.cut_off, rollout.problem.answer)
+        span, extract = spans[-1] if spans else None, self._user.companions.get("extract_answer")
+        answer = score.answer
+        if answer is None and extract:
+            found = self._guarded(lambda text: as_answer(extract(text)), rollout.text)
+            answer = None if isinstance(found, Failure) else found
+        if answer is None and span and extract in (None, extract_answer):  # ours reads only numbers
+            answer = rollout.text[span[0] : span[1]]
+        return replace(score, answer=answer, tagged=tagged, span=span)
+
+    def _reference(self, gold: str) -> str | None:
+        """The file's own `reference(gold)`, or else the usual way to state the gold that scores best."""
+        if not (own := self._user.companions.get("reference")):
+            forms = [form.format(gold) for form in ANSWER_FORMS]
+            passing = next((form for form in forms if self._check(form, gold).correct), None)
+            return passing or max(forms, key=lambda form: self._check(form, gold).value)
+        if isinstance(found := self._guarded(own, gold), Failure):
+            raise UserError(
+                f"reference({gold[:60]!r}) in {self._user.file} raised {found.cause}. "
+                "Make it return a completion, or None."
+            )
+        return found
+
+    def _guarded(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        return guarded(partial(function, argument), self._user.file, self._terms.seconds)
+
+
+def _extracting(extract: Callable[[str], Any]) -> Callable[[str, str, bool], Score]:
+    if extract is extract_answer:  # re-exported unchanged, so it must score exactly as `number` does
         return check_number
-    extract = user.caller(1, None, "extract_answer(text)")
 
     def check(completion: str, gold: str, cut_off: bool) -> Score:
         _, spans, tagged, _ = locate(completion, cut_off)
-        if (cut_off and not spans) or (answer := _as_answer(extract(completion))) is None:
+        if (cut_off and not spans) or (answer := as_answer(extract(completion))) is None:
             return Score.of(None, False, tagged)
         span = spans[-1] if spans else None
         if (value := canonical(answer)) is not None and (gold_value := canonical(gold)) is not None:
@@ -90,39 +123,3 @@ def _extracting(user: UserFunction) -> Check:
         return Score.of(answer, normal_text(answer) == normal_text(gold), tagged, span)
 
     return check
-
-
-def _reference(user: UserFunction, check: Check) -> Callable[[str], str | None]:
-    """The file's own `reference(gold)`, or else the first usual way to state the gold that passes."""
-    own = _companion(user, "reference", "reference(gold)")
-
-    def reference(gold: str) -> str | None:
-        if not own:
-            forms = [form.format(gold) for form in _ANSWER_FORMS]
-            return next((form for form in forms if check(form, gold, False).correct), forms[0])
-        try:
-            return own(gold)
-        except Exception as error:
-            raise UserError(
-                f"reference({gold[:60]!r}) in {user.file} raised "
-                f"{describe(error, user.file)}. Make it return a completion, or None."
-            ) from error
-
-    return reference
-
-
-def _companion(user: UserFunction, name: str, usage: str) -> Callable[[str], Any] | None:
-    if (function := user.companions.get(name)) is None:
-        return None
-    return replace(user, name=f"{user.file}:{name}", function=function).caller(1, None, usage)
-
-
-def _is_bool(value: Any) -> bool:
-    """Python's booleans and NumPy's, without importing NumPy."""
-    return type(value).__name__ in ("bool", "bool_")
-
-
-def _as_answer(value: Any) -> str | None:
-    if value is not None and (_is_bool(value) or not isinstance(value, str | numbers.Real | Decimal)):
-        raise TypeError(f"extract_answer returned {reprlib.repr(value)}, not text, a number or None")
-    return None if value is None else str(value).strip() or None

@@ -31,37 +31,17 @@ class UserFunction:
     def __str__(self) -> str:
         return self.name
 
-    def caller(self, required: int, optional: str | None, usage: str) -> Callable[..., Any]:
-        """Call the function with `required` arguments, and one more if it asks for `optional`.
 
-        A parameter with a default gets the extra argument only by name: `tolerance=0.01` keeps its value.
-        """
-        function, blanks = self.function, [None] * required
-        try:
-            signature = inspect.signature(function)
-        except ValueError:  # some built-in callables publish no signature
-            return lambda *arguments: function(*arguments[:required])
-        if inspect.iscoroutinefunction(function):
-            raise UserError(f"{self.name} is async. Define it as a plain function: {usage}.")
-        if optional in signature.parameters and _binds(signature, *blanks, **{str(optional): None}):
-            return lambda *arguments: function(*arguments[:required], **{str(optional): arguments[required]})
-        if _binds(signature, *blanks):
-            return lambda *arguments: function(*arguments[:required])
-        if optional and _binds(signature, *blanks, None):
-            return function
-        raise UserError(f"{self.name} takes {signature}. Define it as {usage}.")
-
-
-def user_function(given: object) -> UserFunction:
+def user_function(given: object, setting: str = "verifier") -> UserFunction:
     if isinstance(given, UserFunction):
         return given
     if not callable(given):
-        return _load(str(given))
+        return _load(str(given), setting)
     name, namespace = getattr(given, "__name__", type(given).__name__), getattr(given, "__globals__", {})
     in_a_file = namespace.get("__name__") != "__main__" and Path(namespace.get("__file__") or "").is_file()
     if in_a_file and namespace.get(name) is given:
         return function_in(namespace, name)
-    code = digest(_contents(given))
+    code = digest(contents(given))
     return UserFunction(f"<object {code}>:{name}", code, given, _file_of(given))
 
 
@@ -76,32 +56,37 @@ def function_in(namespace: Mapping[str, Any], name: str) -> UserFunction:
     return UserFunction(f"{path}:{name}", file_digest(path), function, namespace["__file__"], companions)
 
 
-def _load(spec: str) -> UserFunction:
+def _load(spec: str, setting: str) -> UserFunction:
     file, _, name = spec.rpartition(":")
     if spec.startswith("<object"):
         raise UserError(
             f"The run was given {name} as a Python object, which no file holds. Pass it again, "
-            "as in rlvr.evaluate(verifier=...), or name a verifier with --verifier."
+            f"as in rlvr.evaluate({setting}=...), or name one in a file with --{setting.replace('_', '-')}."
         )
     if not file.endswith(".py") or not name.isidentifier():
         raise UserError(f"{spec!r} does not name a function. Write it as path/to/file.py:function.")
+    return function_in(names_in(file), name)
+
+
+def names_in(file: str) -> Mapping[str, Any]:
+    """What a user's file defines."""
     path = Path(file).expanduser().resolve()
     try:
         source, source_digest = path.read_bytes(), file_digest(path)
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path in {spec!r}.") from error
-    return function_in(vars(_execute(path, source, source_digest)), name)
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    return vars(_execute(path, source, source_digest))
 
 
-def _contents(value: Any, depth: int = 0) -> Any:
+def contents(value: Any, depth: int = 0) -> Any:
     """A callable's code, with the numbers and strings bound into it. Whatever else it reads may change as it runs."""
     if isinstance(value, str | bytes | int | float):
         return repr(value)
     if depth > _DEEPEST:
         return None
     if isinstance(value, frozenset):
-        return sorted(str(_contents(member, depth + 1)) for member in value)
-    return [_contents(part, depth + 1) for part in _parts(value)]
+        return sorted(str(contents(member, depth + 1)) for member in value)
+    return [contents(part, depth + 1) for part in _parts(value)]
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -116,7 +101,9 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.__code__, value.__defaults__, *bound.items()
     if inspect.ismethod(value):
         return value.__func__, *getattr(value.__self__, "__dict__", {}).items()
-    if inspect.isroutine(value) or inspect.isclass(value):
+    if inspect.isclass(value):
+        return value.__qualname__, *(item for item in vars(value).items() if inspect.isfunction(item[1]))
+    if inspect.isroutine(value):
         return (value.__qualname__,)
     return (type(value).__qualname__, value.__call__) if callable(value) else ()
 
@@ -129,14 +116,6 @@ def describe(error: BaseException, file: str) -> str:
     """An exception in one line, with the line of the user's file that it came through."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
     return f"{type(error).__name__}: {error}"[:300] + (f" (line {lines[-1]})" if lines else "")
-
-
-def _binds(signature: inspect.Signature, /, *arguments: Any, **keywords: Any) -> bool:
-    try:
-        signature.bind(*arguments, **keywords)
-    except TypeError:
-        return False
-    return True
 
 
 def _execute(path: Path, source: bytes, source_digest: str) -> ModuleType:

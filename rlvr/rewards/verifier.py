@@ -1,13 +1,26 @@
 """The two kinds of reward. A verifier is trained on and reported; shaping is only trained on."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from rlvr.types import Rollout, Score
+from rlvr.types import Problem, Reward, Rollout, Score
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a user's function is held to."""
+
+    problems: Sequence[Problem] = ()
+    """Their columns are what its parameters may name."""
+    pass_mark: float = 1.0
+    seconds: float = 30.0
+
+
+USUAL_TERMS = Terms()
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,10 @@ class Verifier:
     runs_code: bool = False
     """Whether each check is a process of its own, and so slow, and safe to run beside others."""
     weight: float = 1.0
+    score: Callable[[Sequence[Rollout]], Iterable[Score]] | None = None
+    """Takes the place of `check` where the verifier may see more than the completion and the gold."""
+    by_gold: bool = True
+    """Whether it sees no more than those, so that a completion which states the gold should pass."""
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
         from rlvr.console import track  # Rich is slow to import, and a single check does not need it
@@ -31,7 +48,7 @@ class Verifier:
             return self.check(rollout.text, rollout.problem.answer, rollout.cut_off)
 
         if not self.runs_code:
-            return list(track(map(score, rollouts), "Checking", len(rollouts)))
+            return list(track(self.score(rollouts) if self.score else map(score, rollouts), "Checking", len(rollouts)))
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             return list(track(pool.map(score, rollouts), "Running tests", len(rollouts)))
 
@@ -39,12 +56,12 @@ class Verifier:
 @dataclass(frozen=True)
 class Shaping:
     name: str
-    pay: Callable[[Rollout], float]
+    pay: Callable[[Sequence[Rollout]], Iterable[float]]
     weight: float = 1.0
     digest: str | None = None
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
-        return [Score(float(self.pay(rollout))) for rollout in rollouts]
+        return [Score(float(value)) for value in self.pay(rollouts)]
 
 
 IN_USE: ContextVar[Verifier | None] = ContextVar("verifier", default=None)
@@ -58,3 +75,9 @@ def in_use(verifier: Verifier) -> Iterator[None]:
         yield
     finally:
         IN_USE.reset(token)
+
+
+def short_names(rewards: Sequence[Reward]) -> list[str]:
+    """No two alike."""
+    names = [reward.name.rpartition(":")[2].strip("<>") for reward in rewards]
+    return [f"{name}-{names[: at + 1].count(name)}" if name in names[:at] else name for at, name in enumerate(names)]

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from rlvr.files import Json
 from rlvr.model.source import ModelRecord
-from rlvr.types import Estimate, Finish
+from rlvr.types import Estimate, Finish, Message, Rollout, Score
 
 ArmName = Literal["base", "tuned"]
 ARMS: tuple[ArmName, ...] = ("base", "tuned")
@@ -50,6 +50,10 @@ class Attempt(TypedDict):
     tagged: bool
     span: tuple[int, int] | None
     error: str | None
+    value: NotRequired[float]
+    """The verifier's score. Format 1 had no part credit."""
+    turns: NotRequired[list[Message]]
+    """With tools or an environment, all that followed the prompt. `completion` is the model's last turn."""
 
 
 class EvalRow(TypedDict):
@@ -60,10 +64,13 @@ class EvalRow(TypedDict):
     base: Attempt
     tuned: NotRequired[Attempt]
     flagged: bool | None
+    source: NotRequired[str]
+    """Its set, where several are mixed."""
 
 
 class EvalArm(TypedDict):
     pass_at_1: float
+    mean_score: NotRequired[float]
     tags_only: float
     cut_off: float
     no_answer: float
@@ -71,9 +78,15 @@ class EvalArm(TypedDict):
     verifier_errors: int
 
 
-class Evaluation(Result, Lift, total=False):
+class SetLift(Lift, total=False):
     base: EvalArm
     tuned: EvalArm
+    score_lift: Lift
+    """The paired change in mean score, where the verifier gave part credit."""
+
+
+class Evaluation(Result, SetLift, total=False):
+    sets: dict[str, SetLift]
     detectable: float
     identical: float
     split: dict[str, float]
@@ -200,6 +213,25 @@ KINDS: dict[str, type[Result]] = {
 
 def arms_in(record: Mapping[str, Any]) -> list[ArmName]:
     return [arm for arm in ARMS if arm in record]
+
+
+def attempt_record(rollout: Rollout, score: Score) -> Attempt:
+    record: Attempt = {
+        "completion": rollout.text,
+        "answer": score.answer,
+        "correct": score.correct,
+        "value": score.value,
+        "finish": rollout.finish,
+        "tokens": len(rollout.completion_ids),
+        "tagged": score.tagged,
+        "span": score.span,
+        "error": score.error,
+    }
+    return {**record, "turns": list(rollout.turns)} if rollout.turns else record
+
+
+def value_of(attempt: Attempt) -> float:
+    return attempt.get("value", float(attempt["correct"]))
 
 
 def lift_record(estimate: Estimate) -> Lift:

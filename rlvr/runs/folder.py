@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlvr.config import Settings, plain
 from rlvr.errors import UserError
 from rlvr.files import Json, read_json, read_rows, write_json
 from rlvr.runs.records import RunRecord, StepRecord, checked
@@ -109,9 +110,10 @@ class Run:
 
 
 def _upgrade_format_1(record: Json) -> None:
-    """It paid for tags whatever the prompt said, and a run that is resumed must keep its rewards."""
+    """It paid for tags whatever the prompt said, and read only a chat row's last question. Its runs keep to that."""
     settings, prompt = record.get("settings"), record.get("prompt")
     if isinstance(settings, dict) and isinstance(prompt, dict):
-        settings["train_limit"] = settings.pop("limit", None)
-        settings["format"] = "auto"
+        limit = settings.pop("limit", None)
+        record["settings"] = plain(dict(Settings(train_limit=limit, chat_turns="last"))) | settings
+        record["world"] = []
         prompt["format"] = "tags"

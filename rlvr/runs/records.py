@@ -1,9 +1,9 @@
 """What `run.json` and `metrics.jsonl` hold. Records are plain dicts, and a reader ignores unknown keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NotRequired, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic cannot read the standard one before Python 3.12
@@ -24,6 +24,10 @@ class Prompt(TypedDict):
     stops: list[str]
     format: str
     """The layout that it asks for, and that training therefore pays for."""
+    tools: NotRequired[list[Json]]
+    """The schemas of those that it offers."""
+    tool_role: NotRequired[bool]
+    """Whether the model's own template shows them and their results, in place of our convention."""
 
 
 class Fingerprint(TypedDict):
@@ -62,6 +66,8 @@ class RunRecord(TypedDict):
     data: DataRecord
     verifier: FunctionRecord
     rewards: list[FunctionRecord]
+    world: list[FunctionRecord]
+    """The tools, or the environment."""
     backend: str
     hardware: Hardware
     versions: dict[str, str]
@@ -70,11 +76,13 @@ class RunRecord(TypedDict):
 
 
 class StepRecord(TypedDict, total=False):
-    """Step 0 has only a validation score."""
+    """Step 0 has only a validation score. Each reward's mean, before its weight, stands under `reward/NAME`."""
 
     step: int
     rollouts: int
     correct: float
+    score: float
+    turns: float
     format: float
     cut_off: float
     length: float
@@ -89,6 +97,14 @@ class StepRecord(TypedDict, total=False):
     loss: float | None
     grad_norm: float | None
     entropy: float | None
+
+
+REWARD = "reward/"
+
+
+def rewards_in(step: Mapping[str, Any]) -> dict[str, float]:
+    """By name. Format 1 logged only their weighted sum."""
+    return {key.removeprefix(REWARD): value for key, value in step.items() if key.startswith(REWARD)}
 
 
 def fingerprint(problems: Sequence[Problem]) -> Fingerprint:

@@ -16,6 +16,24 @@ class Training(TypedDict, total=False):
     validation: dict[str, float]
 
 
+class Grade(TypedDict):
+    correct: bool
+    value: float
+    answer: str | None
+    error: str | None
+    rewards: dict[str, float]
+
+
+class Grades(TypedDict):
+    data: str
+    verifier: str
+    n: int
+    accuracy: float
+    mean_score: float
+    verifier_errors: int
+    scores: list[Grade]
+
+
 class Sample(EvalRow):
     index: int
     outcome: str

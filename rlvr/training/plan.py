@@ -11,10 +11,12 @@ from rlvr.errors import UserError
 from rlvr.model import Model
 from rlvr.rewards import Shaping
 from rlvr.rewards.format import FORMATS
+from rlvr.rewards.verifier import short_names
+from rlvr.rollout import room_for
 from rlvr.task import Task
 from rlvr.types import Problem, Reward, Tokens
 
-COIN = Shaping("coin", lambda rollout: random.Random(f"coin/{rollout.seed}").random() < 0.5)
+COIN = Shaping("coin", lambda rollouts: [random.Random(f"coin/{each.seed}").random() < 0.5 for each in rollouts])
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Plan:
     @property
     def model(self) -> Model:
         return self.task.prompter.model
+
+    @property
+    def reward_names(self) -> list[str]:
+        return short_names(self.rewards)
 
     @property
     def rows_per_rank(self) -> int:
@@ -57,15 +63,23 @@ def make_plan(settings: Settings, task: Task) -> Plan:
             "--keep best chooses on validation, and this run has none. Set --validate-every and "
             "--validation-size above 0, with at least 10 training problems."
         )
-    examples = sum(turn["role"] == "assistant" for turn in task.prompter.prompt["preamble"])
-    problems = task.splits.train[examples:][: settings.train_limit]  # the prompt gives its examples' answers away
+    problems = _without_examples(task)[: settings.train_limit]
     if not problems:
         raise UserError(f"{settings.data} leaves no problems to train on. Pass --data that has a train split.")
     max_tokens = settings.train_max_tokens or settings.max_tokens
-    prompts = task.prompter.ids([*problems, *task.splits.validation], max_tokens)
-    task.prompter.ids(task.splits.test, settings.max_tokens)
-    length = max(map(len, prompts)) + max_tokens
+    prompts = task.prompter.ids([*problems, *task.splits.validation], room_for(max_tokens, task.world))
+    task.prompter.ids(task.splits.test, room_for(settings.max_tokens, task.world))
+    length = max(map(len, prompts)) + room_for(max_tokens, task.world)
     return Plan(settings, task, _rewards(settings, task), problems, prompts[: len(problems)], max_tokens, length)
+
+
+def _without_examples(task: Task) -> list[Problem]:
+    """The prompt gives their answers away."""
+    problems = list(task.splits.train)
+    for turn in task.prompter.prompt["preamble"]:
+        if turn["role"] == "user" and (shown := next((p for p in problems if p.question == turn["content"]), None)):
+            problems.remove(shown)
+    return problems
 
 
 def _rewards(settings: Settings, task: Task) -> list[Reward]:
@@ -82,5 +96,6 @@ def _rewards(settings: Settings, task: Task) -> list[Reward]:
             note("The prompt asks for no format that has a reward, so none is paid.")
         return [task.verifier, *task.shaping]
     alone = settings.control == "format"
-    layout = Shaping("format", lambda rollout: follows(rollout.text), 1.0 if alone else settings.format_weight)
+    weight = 1.0 if alone else settings.format_weight
+    layout = Shaping("format", lambda rollouts: [follows(each.text) for each in rollouts], weight)
     return [layout] if alone else [task.verifier, layout, *task.shaping]

@@ -17,7 +17,7 @@ PACKAGES = ("rlvr", "torch", "transformers", "trl", "peft", "accelerate", "datas
 
 
 def describe(plan: Plan, backend: str, preset: str, command: str) -> RunRecord:
-    splits, verifier = plan.task.splits, plan.task.verifier
+    splits, verifier, world = plan.task.splits, plan.task.verifier, plan.task.world
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
@@ -36,6 +36,7 @@ def describe(plan: Plan, backend: str, preset: str, command: str) -> RunRecord:
         },
         "verifier": {"name": verifier.name, "digest": verifier.digest},
         "rewards": [{"name": reward.name, "digest": reward.digest} for reward in plan.task.shaping],
+        "world": [{"name": each.name, "digest": each.digest} for each in (world.functions if world else ())],
         "backend": backend,
         "hardware": {"processes": hardware.world_size(), "gpus": [gpu.name for gpu in hardware.gpus()]},
         "versions": versions,
@@ -98,10 +99,13 @@ def _contents(record: RunRecord) -> Json:
     def code(function: FunctionRecord) -> tuple[str, str | None]:
         return function["name"].rpartition(":")[2], function["digest"]
 
+    world = list(map(code, record["world"]))
     return {
         "model": record["model"]["revision"],
         "dtype": record["model"]["dtype"],
         "data": record["data"],
         "verifier": code(record["verifier"]),
         "reward": list(map(code, record["rewards"])),
+        "tools": world if record["settings"]["tools"] else [],
+        "env": world if record["settings"]["env"] else [],
     }

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +12,9 @@ from rlvr import hardware
 from rlvr.files import Json
 from rlvr.model import Generator
 from rlvr.rewards.format import FORMATS
-from rlvr.rollout import Arm, rollout
-from rlvr.runs.records import StepRecord
+from rlvr.rewards.trl_style import TRAINER_STATE
+from rlvr.rollout import rollout
+from rlvr.runs.records import REWARD, StepRecord
 from rlvr.training.plan import Plan
 from rlvr.training.schedule import Schedule
 from rlvr.types import Rollout, Score
@@ -24,7 +26,7 @@ class Rollouts:
     engine: Generator
 
     def __init__(self, plan: Plan, schedule: Schedule) -> None:
-        self.plan, self.schedule, self.arm = plan, schedule, Arm(plan.task.prompter)
+        self.plan, self.schedule, self.arm = plan, schedule, plan.task.arm()
         self.summary: StepRecord = {}
         """The latest step's figures, over all ranks."""
 
@@ -38,18 +40,18 @@ class Rollouts:
         return [{"prompt": self.plan.problems[index].question} for index, _ in self._rows]
 
     def __call__(self, prompts: list[str], trainer: Any) -> Json:
-        plan, verifier = self.plan, self.plan.task.verifier
+        plan = self.plan
         problems, seeds = [plan.problems[index] for index, _ in self._rows], [seed for _, seed in self._rows]
         decoding = self.arm.prompter.decoding(plan.max_tokens, plan.settings.temperature)
         rollouts = rollout(self.engine, self.arm, problems, decoding, seeds)
-        scores = verifier(rollouts)
-        paid = [scores if reward is verifier else reward(rollouts) for reward in plan.rewards]
-        self._summarise(gather_object(rollouts), gather_object(scores))
-        return {
+        scores, paid = copy_context().run(self._score, rollouts, trainer.state)
+        self._summarise(gather_object(rollouts), gather_object(scores), gather_object(paid))
+        masks = {"env_mask": [list(map(int, each.mask)) for each in rollouts]} if plan.task.world else {}
+        return masks | {
             "prompt_ids": [list(each.prompt_ids) for each in rollouts],
             "completion_ids": [list(each.completion_ids) for each in rollouts],
             "logprobs": [list(each.logprobs) for each in rollouts],
-            "paid": [[score.value for score in row] for row in zip(*paid, strict=True)],
+            "paid": paid,
         }
 
     def validate(self) -> float:
@@ -59,11 +61,20 @@ class Rollouts:
         rollouts = rollout(self.engine, self.arm, share, task.prompter.decoding(self.plan.max_tokens))
         return fmean(score.correct for score in gather_object(task.verifier(rollouts)))
 
-    def _summarise(self, rollouts: Sequence[Rollout], scores: Sequence[Score]) -> None:
+    def _score(self, rollouts: Sequence[Rollout], state: Any) -> tuple[list[Score], list[list[float]]]:
+        """The verifier's scores, and for each rollout what each reward pays."""
+        TRAINER_STATE.set(state)
+        verifier = self.plan.task.verifier
+        scores = verifier(rollouts)
+        paid = [scores if reward is verifier else reward(rollouts) for reward in self.plan.rewards]
+        return scores, [[score.value for score in row] for row in zip(*paid, strict=True)]
+
+    def _summarise(self, rollouts: Sequence[Rollout], scores: Sequence[Score], paid: Sequence[list[float]]) -> None:
         size, correct = self.plan.settings.generations, [score.correct for score in scores]
         self.schedule.observe(self._drawn, [fmean(correct[at : at + size]) for at in range(0, len(correct), size)])
         self.summary = {
             "correct": fmean(correct),
+            "score": fmean(score.value for score in scores),
             "cut_off": fmean(each.cut_off for each in rollouts),
             "length": fmean(len(each.completion_ids) for each in rollouts),
             "distinct": len({each.text for each in rollouts}) / len(rollouts),
@@ -71,6 +82,10 @@ class Rollouts:
         }
         if follows := FORMATS[self.arm.prompter.prompt["format"]].reward:
             self.summary["format"] = fmean(follows(each.text) for each in rollouts)
+        if self.arm.world:
+            self.summary["turns"] = fmean(sum(turn["role"] == "assistant" for turn in each.turns) for each in rollouts)
+        for name, values in zip(self.plan.reward_names, zip(*paid, strict=True), strict=True):
+            self.summary[REWARD + name] = fmean(values)  # type: ignore[literal-required]
 
 
 def reward_functions(plan: Plan) -> list[Callable[..., list[float]]]:
@@ -83,5 +98,6 @@ def reward_functions(plan: Plan) -> list[Callable[..., list[float]]]:
         read.__name__ = name
         return read
 
-    names = ["correct" if each is plan.task.verifier else each.name.rpartition(":")[2] for each in plan.rewards]
+    pairs = zip(plan.rewards, plan.reward_names, strict=True)
+    names = ["correct" if reward is plan.task.verifier else name for reward, name in pairs]
     return [column(index, name) for index, name in enumerate(names)]

@@ -1,0 +1,49 @@
+"""`rlvr grade`: score the completions that a file already holds, with no model."""
+
+from dataclasses import replace
+from statistics import fmean
+
+from rlvr.api.options import GradeOptions, takes
+from rlvr.api.resolve import configured
+from rlvr.data.sources import load_graded
+from rlvr.errors import UserError
+from rlvr.rewards import check_golds, load_reward
+from rlvr.rewards.verifier import in_use, short_names
+from rlvr.runs.summaries import Grade, Grades
+from rlvr.task import layout_of, open_verifier, source_of, terms_of
+
+
+@takes(GradeOptions)
+def grade(options: GradeOptions) -> Grades:
+    """Try a verifier on a file of completions."""
+    options = configured(options)
+    if not options.data:
+        raise UserError("Pass --data FILE: rows with a completion, and whatever else the verifier needs.")
+    layout = replace(layout_of(options), completion_column=options.completion_column)
+    splits, rollouts = load_graded(source_of(options.data), layout)
+    verifier = open_verifier(options, splits, options.consent)
+    rewards = [load_reward(given, terms_of(options, splits.test)) for given in options.reward]
+    if not (verifier.digest or verifier.runs_code):  # a built-in one would call unreadable golds wrong in silence
+        check_golds(verifier, [problem.answer for problem in splits.test])
+    scores = verifier(rollouts)
+    with in_use(verifier):
+        paid = dict(zip(short_names(rewards), (reward(rollouts) for reward in rewards), strict=True))
+    grades = [
+        Grade(
+            correct=score.correct,
+            value=score.value,
+            answer=score.answer,
+            error=score.error,
+            rewards={name: values[index].value for name, values in paid.items()},
+        )
+        for index, score in enumerate(scores)
+    ]
+    return {
+        "data": str(options.data),
+        "verifier": verifier.name,
+        "n": len(grades),
+        "accuracy": fmean(score.correct for score in scores),
+        "mean_score": fmean(score.value for score in scores),
+        "verifier_errors": sum(score.error is not None for score in scores),
+        "scores": grades,
+    }

@@ -1,0 +1,47 @@
+"""What a user's function may return, and what that is worth."""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from rlvr.types import Failure, Score
+
+_ROUNDING = 1e-9
+"""Ten tenths of the credit must add up to all of it."""
+
+
+def value_of(result: Any) -> float | Failure:
+    value = _native(result.get("score") if isinstance(result, Mapping) else result)
+    if isinstance(value, Failure):
+        return value
+    with suppress(OverflowError):
+        if isinstance(value, numbers.Real | Decimal) and math.isfinite(value):
+            return float(value)
+    return Failure(
+        f"returned {reprlib.repr(result)}, not True, False, a finite number or a dict with a score", "Result"
+    )
+
+
+def judged(result: Any, pass_mark: float) -> Score:
+    """True is correct and False is not, whatever the mark. A dict may also name the answer, as verl's do."""
+    if isinstance(value := value_of(result), Failure):
+        return Score.of(None, False, error=value.cause)
+    correct = bool(value) if isinstance(_native(result), bool) else value >= pass_mark - _ROUNDING
+    answer = result.get("answer", result.get("pred")) if isinstance(result, Mapping) else None
+    return Score(value, correct, None if answer is None else str(answer))
+
+
+def as_answer(extracted: Any) -> str | None:
+    value = _native(extracted)
+    if value is not None and (isinstance(value, bool) or not isinstance(value, str | numbers.Real | Decimal)):
+        raise TypeError(f"extract_answer returned {reprlib.repr(value)}, not text, a number or None")
+    return None if value is None else str(value).strip() or None
+
+
+def _native(value: Any) -> Any:
+    """A scalar of NumPy's or torch's as Python's, without importing either."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value

@@ -1,0 +1,98 @@
+"""A user's class with `reset`, `step` and `reward`: a game or an agent's surroundings, made anew for each episode."""
+
+import copy
+import inspect
+import reprlib
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.rewards.binding import parameters_of
+from rlvr.rewards.guard import guarded
+from rlvr.rewards.results import judged, value_of
+from rlvr.rewards.user_function import user_function
+from rlvr.rewards.verifier import Verifier
+from rlvr.types import Failure, Message, Problem, Rollout, Score
+
+
+class Environment:
+    def __init__(self, given: object, max_turns: int, seconds: float) -> None:
+        self.user, self.max_turns, self._seconds = user_function(given, "env"), max_turns, seconds
+        kind = self.user.function
+        if not (inspect.isclass(kind) and hasattr(kind, "reset") and hasattr(kind, "step")):
+            raise UserError(f"{self.user.name} is no environment. Make it a class with reset, step and reward.")
+        self.has_reward, self.functions = hasattr(kind, "reward"), [self.user]
+        self.schemas: list[Json] = []
+
+    def opening(self, row: Mapping[str, Any], where: str) -> str | None:
+        return self._reset(row, where)[1]
+
+    def begin(self, problem: Problem, native_tools: bool) -> "_Play":
+        instance, opening = self._reset(problem.row, problem.origin.where)
+        if not problem.question.endswith(unicodedata.normalize("NFC", opening or "").strip()):
+            raise UserError(
+                f"{problem.origin.where}: reset in {self.user.name} opened with other words than before, so base and "
+                "tuned would not meet the same problem. Have it depend on the row alone, as on a column of seeds."
+            )
+        return _Play(self, instance)
+
+    def verifier(self, pass_mark: float) -> Verifier:
+        def score(rollouts: Sequence[Rollout]) -> Iterator[Score]:
+            for rollout in rollouts:
+                found = judged(rollout.outcome, pass_mark)
+                yield replace(found, answer=found.answer or rollout.text.strip() or None)
+
+        def check(completion: str, gold: str, cut_off: bool) -> Score:
+            return Score.of(None, False, error="an environment scores whole episodes")
+
+        return Verifier(self.user.name, check, digest=self.user.digest, score=score, by_gold=False)
+
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return guarded(partial(function, *arguments, **keywords), self.user.file, self._seconds)
+
+    def _reset(self, row: Mapping[str, Any], where: str) -> tuple[Any, str | None]:
+        instance = opening = self.call(self.user.function)
+        if not isinstance(instance, Failure):
+            parameters = parameters_of(instance.reset)
+            offered = {each.name: row[each.name] for each in parameters if each.name in row}
+            offered |= row if any(each.kind == each.VAR_KEYWORD for each in parameters) else {}
+            offered |= {"row": dict(row)} if any(each.name == "row" for each in parameters) else {}
+            opening = self.call(instance.reset, **copy.deepcopy(offered))  # or one episode would change the next
+        if opening is None or isinstance(opening, str):
+            return instance, opening
+        cause = opening.cause if isinstance(opening, Failure) else f"it returned {reprlib.repr(opening)}"
+        raise UserError(
+            f"{where}: {self.user.name} cannot be reset: {cause}. Give the class a constructor with no arguments, and "
+            f"a reset that returns text or None, and takes `row` or any of the columns: {', '.join(map(str, row))}."
+        )
+
+
+class _Play:
+    """A failure ends the episode, which then counts as wrong."""
+
+    def __init__(self, environment: Environment, instance: Any) -> None:
+        self._environment, self._instance = environment, instance
+        self._failure: Failure | None = None
+
+    def respond(self, reply: str, last: bool) -> list[Message]:
+        said = self._environment.call(self._instance.step, reply)
+        if isinstance(said, tuple) and len(said) == 2:
+            said = None if said[1] else said[0]
+        if isinstance(said, Failure):
+            self._failure = replace(said, cause=f"step: {said.cause}")
+        elif not isinstance(said, str | None):
+            raise UserError(
+                f"step in {self._environment.user.name} returned {reprlib.repr(said)}. Make it return what to tell "
+                "the model, or None when the episode is over, or the pair (text, done)."
+            )
+        return [{"role": "user", "content": said}] if isinstance(said, str) and not last else []
+
+    def outcome(self) -> Any:
+        if self._failure or not self._environment.has_reward:
+            return self._failure
+        result = self._environment.call(self._instance.reward)
+        return result if isinstance(result, bool) else value_of(result)

@@ -1,0 +1,134 @@
+"""Typed functions that the model may call. Whatever goes wrong in a call is said back to the model."""
+
+import inspect
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.rewards.guard import guarded
+from rlvr.rewards.user_function import UserFunction, function_in, names_in, user_function
+from rlvr.types import Failure, Message, Problem
+from rlvr.worlds.calls import Call, calls_in
+
+MOST_CALLS = 8
+"""In one turn."""
+RESULT_CHARACTERS = 2000
+_UNREADABLE = 'Error: write a call as {"name": ..., "arguments": {...}}.'
+
+
+class Tool:
+    def __init__(self, user: UserFunction) -> None:
+        self.user, self.name = user, user.name.rpartition(":")[2]
+        if not self.name.isidentifier():
+            raise UserError(f"The model calls a tool by its name, and {user.name} has none. Define it with def.")
+        try:
+            self._arguments = _arguments_of(user)
+            parameters = self._arguments.model_json_schema()
+        except (PydanticUserError, NameError) as error:
+            cause = str(error).partition("\n")[0]
+            raise UserError(
+                f"The tool {user.name} has a type that JSON cannot hold ({cause}). Use a plainer one."
+            ) from None
+        for part in parameters, *parameters["properties"].values():
+            part.pop("title", None)
+        del parameters["additionalProperties"]
+        about = {"name": self.name, "description": inspect.getdoc(user.function) or "", "parameters": parameters}
+        self.schema: Json = {"type": "function", "function": about}
+
+    def __call__(self, arguments: Json, seconds: float) -> str:
+        try:
+            checked = self._arguments.model_validate(arguments)
+        except ValidationError as error:
+            return "Error: " + "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+        named = {str(self._arguments.model_fields[field].alias): value for field, value in checked}
+        result = guarded(partial(self.user.function, **named), "", seconds)
+        if isinstance(result, Failure):
+            return f"Error: {result.cause}"
+        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+        return text if len(text) <= RESULT_CHARACTERS else text[:RESULT_CHARACTERS] + "…"
+
+
+class Toolbox:
+    def __init__(self, functions: Sequence[UserFunction], max_turns: int, seconds: float) -> None:
+        self.tools, self.max_turns, self._seconds = (
+            {tool.name: tool for tool in map(Tool, functions)},
+            max_turns,
+            seconds,
+        )
+        if len(self.tools) < len(functions):
+            raise UserError(f"Two tools have the same name, among {', '.join(map(str, functions))}. Rename one.")
+
+    @property
+    def functions(self) -> list[UserFunction]:
+        return [tool.user for tool in self.tools.values()]
+
+    @property
+    def schemas(self) -> list[Json]:
+        return [tool.schema for tool in self.tools.values()]
+
+    def begin(self, problem: Problem, native_tools: bool) -> "_Use":
+        return _Use(self, native_tools)
+
+    def result_of(self, call: Call | None) -> str:
+        if call is None:
+            return _UNREADABLE
+        if call.name not in self.tools:
+            return f"Error: there is no tool {call.name[:40]!r}. There are: {', '.join(self.tools)}."
+        return self.tools[call.name](call.arguments, self._seconds)
+
+
+@dataclass(frozen=True)
+class _Use:
+    toolbox: Toolbox
+    native: bool
+
+    def respond(self, reply: str, last: bool) -> list[Message] | None:
+        if not (calls := calls_in(reply, self.toolbox.tools)[:MOST_CALLS]):
+            return []
+        if last:
+            return None
+        results = list(map(self.toolbox.result_of, calls))
+        if self.native:
+            return [{"role": "tool", "content": result} for result in results]
+        return [{"role": "user", "content": "\n".join(f"<tool_response>{each}</tool_response>" for each in results)}]
+
+    def outcome(self) -> None:
+        return None
+
+
+def tools_in(given: object) -> Iterator[UserFunction]:
+    """A function, `file.py:function`, or every function that `file.py` defines under a name with no leading _."""
+    if not (isinstance(given, str) and given.endswith(".py")):
+        yield user_function(given, "tools")
+        return
+    names = names_in(given)
+    own = [name for name, value in names.items() if _is_defined_in(names, value) and not name.startswith("_")]
+    if not own:
+        raise UserError(f"{given} defines no function to offer as a tool. Define one whose name does not start with _.")
+    yield from (function_in(names, name) for name in own)
+
+
+def _is_defined_in(names: Any, value: Any) -> bool:
+    return callable(value) and not inspect.isclass(value) and getattr(value, "__module__", None) == names["__name__"]
+
+
+def _arguments_of(user: UserFunction) -> type[BaseModel]:
+    """Fields go by aliases, since a parameter may be called `json` or `schema`."""
+    fields: Json = {}
+    for index, each in enumerate(inspect.signature(user.function, eval_str=True).parameters.values()):
+        if each.annotation is each.empty or each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            raise UserError(
+                f"The tool {user.name} needs a named parameter with a type, as in `{each.name}: str`. "
+                "If the function is no tool, start its name with _, or name the tools as file.py:function."
+            )
+        fields[f"field{index}"] = (
+            each.annotation,
+            Field(... if each.default is each.empty else each.default, alias=each.name),
+        )
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
