@@ -175,6 +175,10 @@ class Settings(TaskSettings):
     """A token budget for training alone, in place of --max-tokens."""
     temperature: float = Field(default=1.0, ge=0)
     """Sampling temperature."""
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    """Sample only from the likeliest tokens that together have this probability."""
+    start_adapter: Annotated[Name | None, Role.CONTENT] = None
+    """A LoRA folder to go on from, such as one from supervised training. It is then the base arm."""
     lr: float = Field(default=3e-5, gt=0)
     """Learning rate, constant after the warm-up."""
     warmup_steps: int = Field(default=10, ge=0)

@@ -132,7 +132,7 @@ def _check_trusted(job: Job[Any], settings: Settings, names: Collection[str]) ->
     """A run folder may come from anyone, so the code that it names runs only if the user names it too, or agrees."""
     for name in () if job.options.given.get("trust_run") else names:
         given = plain(getattr(settings, name))
-        files = [each for each in several(given) if each and (".py:" in each or each.endswith(".py"))]
+        files = [each for each in map(str, several(given)) if ".py:" in each or each.endswith(".py")]
         if files and given != plain(job.chosen.get(name)):
             raise UserError(
                 f"This run names Python code as its {name}: {files[0]}. Read that file, then pass --trust-run to "

@@ -86,15 +86,19 @@ class TestLimit(Strict):
 class TrainOptions(CodeConsent, Settings, PresetOptions):
     limit: PositiveInt | None = None
     """The older spelling of --train-limit."""
+    adapter: Name | None = None
+    """The same as --start-adapter."""
     overwrite: Annotated[Switch, Role.ONCE] = False
     """Replace the run that the folder holds, unless it is this one, unfinished."""
     same_process: Annotated[bool, Parameter(parse=False), Role.ONCE] = False
     """From Python only: train in this process even on a GPU, whose memory it then keeps."""
 
-    synonyms: ClassVar[dict[str, str]] = {"limit": "train_limit"}
+    synonyms: ClassVar[dict[str, str]] = {"limit": "train_limit", "adapter": "start_adapter"}
 
 
 class RunOptions(TestLimit, TrainOptions):
+    synonyms: ClassVar[dict[str, str]] = {"test_limit": "limit", "adapter": "start_adapter"}
+
     fresh: Annotated[Switch, Role.ONCE] = False
     """Ignore saved completions and scores."""
 

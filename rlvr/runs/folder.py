@@ -24,6 +24,15 @@ class Run:
         return self.path / "lora"
 
     @property
+    def start(self) -> Path:
+        """A copy of the adapter that training began from, if it had one."""
+        return self.path / "start"
+
+    @property
+    def rollouts(self) -> Path:
+        return self.path / "rollouts"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -56,6 +65,8 @@ class Run:
         """Whichever of a run's files and folders are here, besides its record."""
         ours = (
             self.lora,
+            self.start,
+            self.rollouts,
             self.checkpoints,
             self.metrics,
             self.evals,

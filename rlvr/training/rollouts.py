@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -42,7 +43,9 @@ class Rollouts:
     def __call__(self, prompts: list[str], trainer: Any) -> Json:
         plan = self.plan
         problems, seeds = [plan.problems[index] for index, _ in self._rows], [seed for _, seed in self._rows]
-        decoding = self.arm.prompter.decoding(plan.max_tokens, plan.settings.temperature)
+        decoding = replace(
+            self.arm.prompter.decoding(plan.max_tokens, plan.settings.temperature), top_p=plan.settings.top_p
+        )
         rollouts = rollout(self.engine, self.arm, problems, decoding, seeds)
         scores, paid = copy_context().run(self._score, rollouts, trainer.state)
         self._summarise(gather_object(rollouts), gather_object(scores), gather_object(paid))
