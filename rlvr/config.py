@@ -7,7 +7,7 @@ import difflib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from cyclopts import Parameter, Token
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, ValidationError
@@ -43,10 +43,6 @@ def _texts(_: Any, tokens: Sequence[Token]) -> tuple[str, ...]:
     return tuple(token.value for token in tokens)
 
 
-def _one_or_more(_: Any, tokens: Sequence[Token]) -> str | tuple[str, ...]:
-    return _texts(_, tokens) if len(tokens) > 1 else tokens[0].value
-
-
 def several(value: Any) -> tuple[Any, ...]:
     """One value may stand for a list of them."""
     return tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -56,8 +52,10 @@ def several(value: Any) -> tuple[Any, ...]:
 _NAMED = Parameter(converter=_text, n_tokens=1, accepts_keys=False, allow_repeating=False, metavar="STR")
 _ALL_NAMED = Parameter(converter=_texts, n_tokens=1, accepts_keys=False, metavar="STR")
 Source = Annotated[str | Path | Iterable[Any], SkipValidation, _NAMED]
-_ONE_OR_MORE = Parameter(converter=_one_or_more, n_tokens=1, accepts_keys=False, allow_repeating=True, metavar="STR")
-Sources = Annotated[str | Path | Iterable[Any], SkipValidation, _ONE_OR_MORE]
+if TYPE_CHECKING:
+    Sources = str | Path | Iterable[Any]
+else:  # the parser lets a flag be repeated only if its type is a sequence
+    Sources = Annotated[Sequence[Any], SkipValidation, _ALL_NAMED]
 Function = Annotated[str | Callable[..., Any], SkipValidation, _NAMED]
 Functions = Annotated[Sequence[str | Callable[..., Any]], SkipValidation, BeforeValidator(several), _ALL_NAMED]
 Name = Annotated[str | Path, AfterValidator(lambda name: str(name)), _NAMED]

@@ -122,7 +122,7 @@ class EvalOptions(TaskSettings, RunConsent, CodeConsent, TestLimit, MeasureOptio
 
 
 class GradeOptions(CodeConsent, GradeSettings, Options):
-    run: Annotated[None, Parameter(parse=False), Role.CALL] = None
+    run: Annotated[Location | None, Parameter(parse=False), Role.CALL] = None
     data: Source = ""
     """A file of rows with a completion, and whatever else the verifier needs."""
     completion_column: str = "completion"

@@ -41,9 +41,9 @@ def test_steps_without_a_final_answer_are_refused(problem):
         problem({"problem": "q", "solution": "First this.\nThen that."})
 
 
-def test_chat_messages_give_the_user_turn(problem):
+def test_chat_messages_give_the_question_and_its_history(problem):
     chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "2 + 2?"}]
-    assert problem({"prompt": chat, "reward_model": {"ground_truth": 4}}) == Problem("2 + 2?", "4")
+    assert problem({"prompt": chat, "reward_model": {"ground_truth": 4}}) == Problem("2 + 2?", "4", history=(chat[0],))
 
 
 def test_named_columns_outrank_usual_ones(problem):

@@ -50,7 +50,7 @@ def test_an_unrelated_default_is_left_alone(write):
 
 @pytest.mark.parametrize(
     ("body", "error"),
-    [("return None", "None"), ("return 'no'", "'no'"), ("return 1", "not True"), ("1 / 0", "zero (line 1)")],
+    [("return None", "None"), ("return 'no'", "'no'"), ("return {'acc': 1}", "a score"), ("1 / 0", "zero (line 1)")],
 )
 def test_a_failure_is_an_error_and_never_right(write, body, error):
     verdict = load_verifier(write(f"def f(c, g): {body}")).check("a", "a", False)
@@ -99,8 +99,7 @@ def test_the_re_exported_extractor_scores_as_the_number_verifier(write):
         ("\ndef f(:", "mine.py:f", "SyntaxError.*line 2"),
         ("import absent_package", "mine.py:f", "absent_package"),
         ("raise SystemExit(0)", "mine.py:f", "failed to load"),
-        ("def f(completion): pass", "mine.py:f", r"takes \(completion\). Define it as f\(completion, gold\)"),
-        ("async def f(c, g): pass", "mine.py:f", "async"),
+        ("def f(): pass", "mine.py:f", r"takes no completion. Define it as f\(completion, gold\)"),
     ],
 )
 def test_a_mistake_names_its_cause(write, source, spec, message):
@@ -135,7 +134,7 @@ def test_unreadable_golds_are_counted_and_shown():
 
 
 def test_a_gold_that_breaks_the_verifier_shows_the_error(write):
-    with pytest.raises(UserError, match=r"1 of 2.*'x' \(ValueError"):
+    with pytest.raises(UserError, match=r"1 of 2.*'x' \(f: ValueError"):
         check_golds(load_verifier(write("def f(c, g): return str(int(g)) in c")), ["1", "x"])
 
 

@@ -1,0 +1,63 @@
+"""Each recipe under examples/ runs as its first lines say, and its verifier can tell right from wrong."""
+
+import json
+import runpy
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import rlvr as library
+from tests.conftest import ROOT
+
+RECIPES = sorted(path.parent.name for path in ROOT.glob("examples/*/settings.toml"))
+SQL = {"answer": "SELECT a FROM t WHERE a > 1", "setup": "CREATE TABLE t (a); INSERT INTO t VALUES (1), (2);"}
+
+
+@pytest.fixture
+def examples(rlvr):
+    shutil.copytree(ROOT / "examples", "examples")
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_is_short_and_runs(name, examples, rlvr, guesser, monkeypatch):
+    folder = Path("examples", name)
+    assert sum(path.read_text().count("\n") for path in folder.iterdir() if path.suffix in (".py", ".toml")) < 40
+    if name == "from_sft":
+        monkeypatch.setattr(sys, "argv", ["sft.py", str(guesser)])
+        runpy.run_path(str(folder / "sft.py"))
+    small = [
+        "--steps=1",
+        "--prompts-per-step=2",
+        "--generations=2",
+        "--validate-every=0",
+        "--max-tokens=16",
+        "--limit=2",
+    ]
+    # A model this small earns no reward that varies, and an adapter that never moved is refused.
+    flags = ["--config", folder / "settings.toml", "--model", guesser, *small, "--reward-weight", 1]
+    Path("coin.py").write_text("def coin(completions): return [at % 2 for at in range(len(completions))]")
+    result = rlvr("run", *flags, "--reward", "coin.py:coin", "--json").json
+    assert (result["n"], result["base"]["verifier_errors"], result["tuned"]["verifier_errors"]) == (2, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "scores"),
+    [
+        ("countdown", {"nums": [2, 3, 4], "target": 10}, {"2 * 3 + 4": 1, "2+3+4": 0.1, "5 + 5": 0, "10": 0}),
+        ("extraction", {"text": "?", "answer": {"a": 1, "b": "x"}}, {json.dumps({"a": 1}): 0.5, "{": 0}),
+        ("sql", SQL, {"```sql\nselect max(a) from t\n```": 1, "SELECT a FROM t;": 0, "SELECT b": 0}),
+        ("trl_rewards", {"answer": "7"}, {"<answer>7</answer>": 2, "<answer>8</answer>": 0}),
+        ("verl", {"reward_model": {"ground_truth": "7"}}, {"#### 7": 1, "#### 8": 0.1, "7": 0}),
+    ],
+)
+def test_a_recipes_verifier_tells_right_from_wrong(name, row, scores, examples):
+    config = Path("examples", name, "settings.toml")
+    result = library.grade(config=config, data=[row | {"completion": text} for text in scores])
+    assert [each["value"] for each in result["scores"]] == list(scores.values())
+    assert (result["verifier_errors"], Path(result["verifier"]).name) == (
+        0,
+        Path(tomllib.loads(config.read_text())["verifier"]).name,
+    )
