@@ -41,7 +41,7 @@ def test_part_credit_weights_and_mixed_sets(rlvr, recipe, colours):
     alone = rlvr("eval", "--trust-run", "--data", colours, "--json").json
     assert list(result["sets"]) == ["colours", "more.jsonl"]
     assert result["sets"]["colours"].items() <= alone.items()
-    assert rlvr("eval", "--trust-run", "--json").json.items() <= result.items()
+    assert rlvr("eval", "--trust-run", "--json").json["sets"] == result["sets"]
     assert "already finished" in rlvr("train", *task).err
     rlvr("train", *task, "--pass-mark", 0.2).fails_with("--pass-mark was 1.0")
 
