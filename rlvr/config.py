@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from rlvr import hardware
 from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.pairs import Table
 
 
 class Role(Enum):
@@ -187,10 +188,12 @@ class Settings(TaskSettings):
     """LoRA rank."""
     alpha: int = Field(default=32, ge=1)
     """LoRA alpha."""
-    loss: Literal["dapo", "grpo", "dr_grpo"] = "dapo"
-    """How TRL averages the loss over tokens."""
+    loss: Literal["dapo", "grpo", "dr_grpo", "bnpo", "cispo", "sapo", "vespo", "luspo"] = "dapo"
+    """TRL's loss type. With one update a batch, they differ only in how they average."""
     beta: float = Field(default=0.0, ge=0)
     """Weight of the KL penalty against the base model."""
+    trl: Table = {}
+    """A field of TRL's GRPOConfig, as in weight_decay=0.1. May be repeated; in a config file, a [trl] table."""
     format_weight: float = Field(default=0.2, ge=0)
     """Weight of the format reward; correctness has weight 1."""
     reward: Annotated[Functions, Role.CONTENT] = ()

@@ -11,6 +11,7 @@ from rlvr.config import DataSettings, ModelSettings, Role, Settings, flag, only,
 from rlvr.console import note
 from rlvr.evaluation.arms import Weights
 from rlvr.files import Json, digest
+from rlvr.pairs import as_words
 from rlvr.runs.figures import Result
 from rlvr.runs.results import R, open_result, save_result
 
@@ -64,7 +65,7 @@ def arguments(values: Json) -> list[str]:
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         else:
-            for item in value if isinstance(value, list) else [value]:
+            for item in as_words(value) if name == "trl" else several(value):
                 joined = str(item).startswith("-") or item == ""
                 words += [f"{flag(name)}={item}"] if joined else [flag(name), str(item)]
     return words

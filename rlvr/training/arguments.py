@@ -7,12 +7,13 @@ from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.training.plan import Plan
 from rlvr.training.policy import Policy
+from rlvr.training.trl_table import as_kept
 
 
 def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
     settings = plan.settings
     mixed = "float32" if policy.arguments["use_cpu"] else plan.model.dtype
-    return policy.arguments | {
+    ours = {
         "output_dir": str(output),
         "seed": settings.seed,
         "max_steps": settings.steps,
@@ -31,7 +32,8 @@ def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
         "scale_rewards": "none" if settings.loss == "dr_grpo" else "group",
         "beta": settings.beta,
         "epsilon": 0.2,
-        "epsilon_high": 0.2,
+        # For cispo this caps the ratio itself, so 0.2 would only shrink the gradient. 5 is ScaleRL's value.
+        "epsilon_high": 5.0 if settings.loss == "cispo" else 0.2,
         "router_aux_loss_coef": 0.0,
         # TRL takes a completion that ends on a stop string for a truncated one, and would mask them all.
         "mask_truncated_completions": False,
@@ -54,6 +56,7 @@ def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
         "dataloader_pin_memory": False,
         "report_to": [] if settings.report_to == "none" else [settings.report_to],
     }
+    return policy.arguments | ours | as_kept(settings.trl)
 
 
 def check_kept(arguments: Json, config: Any) -> None:

@@ -14,6 +14,7 @@ from rlvr.rewards.format import FORMATS
 from rlvr.rewards.verifier import short_names
 from rlvr.rollout import room_for
 from rlvr.task import Task
+from rlvr.training.trl_table import check_table
 from rlvr.types import Problem, Reward, Tokens
 
 COIN = Shaping("coin", lambda rollouts: [random.Random(f"coin/{each.seed}").random() < 0.5 for each in rollouts])
@@ -63,6 +64,7 @@ def make_plan(settings: Settings, task: Task) -> Plan:
             "--keep best chooses on validation, and this run has none. Set --validate-every and "
             "--validation-size above 0, with at least 10 training problems."
         )
+    check_table(settings)
     problems = _without_examples(task)[: settings.train_limit]
     if not problems:
         raise UserError(f"{settings.data} leaves no problems to train on. Pass --data that has a train split.")

@@ -6,10 +6,15 @@ as small as the rounding. So the trainer also scores a few rollouts without the 
 An honest sampler is no closer to those than to the live adapter, however much it rounds.
 """
 
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from rlvr.files import Json
+from rlvr.model import Decoding, Generator, Request
 
 Weights = list[torch.Tensor]
 Impostor = Literal["base", "earlier adapter"]
@@ -26,10 +31,38 @@ def importance_weights(trainer: torch.Tensor, sampler: torch.Tensor) -> torch.Te
     return (trainer - sampler).nan_to_num(0.0, 0.0, 0.0).exp().clamp(max=MOST_WEIGHT)
 
 
-def differences(trainer: torch.Tensor, sampler: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-    """For each real token that both could score; float16 overflows now and then."""
-    found = (trainer - sampler).abs()[mask.bool()]
+def own_tokens(rows: Json) -> torch.Tensor:
+    """Where the model wrote: neither padding, nor what a tool or an environment said."""
+    return (rows["completion_mask"] * rows.get("tool_mask", 1)).bool()
+
+
+def differences(trainer: torch.Tensor, rows: Json) -> torch.Tensor:
+    """For each sampled token that both could score; float16 overflows now and then."""
+    found = (trainer - rows["sampling_per_token_logps"]).abs()[own_tokens(rows)]
     return found[found.isfinite()]
+
+
+def uncut_rows(engine: Generator, rows: Json, decoding: Decoding, rng: random.Random, pad: int) -> Json:
+    """Fresh completions of these rows' prompts, to check a sampler whose rollouts are cut by top-p.
+
+    Those come with log-probabilities within the nucleus, up to -log(top_p) above the trainer's. That would pass
+    for a fault, or hide one, and Unsloth's trainer has no distribution to cut likewise.
+    """
+    ids, mask = rows["prompt_ids"], rows["prompt_mask"]
+    prompts = [tuple(row[real].tolist()) for row, real in zip(ids, mask.bool(), strict=True)]
+    requests = [Request(prompt, seed=rng.getrandbits(31)) for prompt in prompts]
+    samples = [sample for _, sample in sorted(engine.generate(requests, decoding))]
+
+    def padded(values: Iterable[Sequence[float]], filler: int = 0) -> torch.Tensor:
+        return pad_sequence([torch.tensor(row) for row in values], True, filler).to(ids.device)
+
+    return {
+        "prompt_ids": ids,
+        "prompt_mask": mask,
+        "completion_ids": padded((sample.ids for sample in samples), pad),
+        "completion_mask": padded([1] * len(sample.ids) for sample in samples),
+        "sampling_per_token_logps": padded(sample.logprobs for sample in samples),
+    }
 
 
 class Impostors:

@@ -5,6 +5,7 @@ This is a mixin because Unsloth's trainer is a rewritten copy of TRL's and no su
 
 import copy
 import math
+import random
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -18,7 +19,7 @@ from rlvr.console import warn
 from rlvr.errors import UserError, is_out_of_memory
 from rlvr.files import Json
 from rlvr.training.policy import Policy
-from rlvr.training.sampler_check import Impostors, differences, importance_weights
+from rlvr.training.sampler_check import Impostors, differences, importance_weights, own_tokens, uncut_rows
 
 PROBE_TOKENS = 1024
 PROBE_ROWS = 32
@@ -29,6 +30,7 @@ class Step:
     args: Any
     state: Any
     accelerator: Any
+    processing_class: Any
     rollout_func: Any
     _metrics: Any
     _generate_and_score_completions: Callable[[list[Json]], Json]
@@ -36,7 +38,8 @@ class Step:
 
     def __init__(self, policy: Policy, **arguments: Any) -> None:
         super().__init__(model=policy.network, processing_class=policy.tokenizer, **arguments)  # type: ignore[call-arg]
-        self.micro_batch, self._exact = policy.micro_batch, policy.exact
+        self._cuts = self.rollout_func.plan.settings.top_p < 1
+        self.micro_batch, self._exact = policy.micro_batch, policy.exact and not self._cuts
         self._impostors = Impostors(policy.network)
         self._differences: list[torch.Tensor] = []
 
@@ -44,8 +47,9 @@ class Step:
         """A whole step's gradient. TRL's data loader only sets the pace; the schedule picks the rows."""
         model.train()
         batch = self._generate_and_score_completions(self.rollout_func.draw(self.state.global_step))
+        probe = self._probe(batch)  # it may wake the engine, so it comes before the backward pass takes the memory
         loss = self._within_memory(model, self._with_signal(batch))
-        self._check_sampler(batch)
+        self._check_sampler(probe)
         return loss
 
     def _with_signal(self, batch: Json) -> Json:
@@ -91,27 +95,39 @@ class Step:
         return inputs
 
     def compute_loss(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
-        """dapo divides by the step's token count. The others take a mean over the rows that they are given."""
-        loss = super().compute_loss(model, inputs, **options)  # type: ignore[misc]
-        if self.args.loss_type == "dapo":
-            return loss
-        return loss * len(inputs["advantages"]) / self.args.per_device_train_batch_size
+        return super().compute_loss(model, inputs, **options) * self._share(inputs)  # type: ignore[misc]
+
+    def _share(self, rows: Json) -> float:
+        """What turns TRL's loss on a micro-batch into its term in the loss on the whole step."""
+        if self.args.loss_type in ("dapo", "cispo", "vespo"):  # these already divide by the step's tokens
+            return 1.0
+        if self.args.loss_type == "bnpo":  # a mean over the tokens that it is given
+            return (own_tokens(rows).sum() * self.accelerator.num_processes / rows["num_items_in_batch"]).item()
+        return len(rows["advantages"]) / self.args.per_device_train_batch_size  # a mean over the rows
 
     def _corrected(self, rows: Json, logprobs: torch.Tensor) -> torch.Tensor:
         """Note the sampler's gap, and return the advantages with each token's importance weight.
 
         TRL's own correction works only with its own vLLM, and scores every row once more.
         """
-        sampled = rows["sampling_per_token_logps"]
-        self._differences.append(differences(logprobs, sampled, rows["completion_mask"]))
+        self._differences.append(differences(logprobs, rows))
         if self._exact:
             return rows["advantages"]
-        return rows["advantages"][:, None] * importance_weights(logprobs, sampled)
+        return rows["advantages"][:, None] * importance_weights(logprobs, rows["sampling_per_token_logps"])
 
-    def _check_sampler(self, batch: Json) -> None:
-        gap, lengths = self._mean(self._differences), batch["completion_mask"].sum(1).float()
-        count = min(len(lengths), PROBE_ROWS, math.ceil(PROBE_TOKENS / self.accelerator.gather(lengths).mean()))
-        probe = _rows(batch, torch.arange(count) * len(lengths) // count)
+    def _probe(self, batch: Json) -> Json:
+        """The rollouts that are scored under other weights."""
+        if not self._cuts:
+            length = self.accelerator.gather(own_tokens(batch).sum(1)).float().mean()
+            return _spread(batch, min(PROBE_ROWS, math.ceil(PROBE_TOKENS / length)))
+        plan, rng = self.rollout_func.plan, random.Random(f"probe/{self.state.global_step}/{hardware.rank()}")
+        tokens = min(plan.max_tokens, PROBE_TOKENS // PROBE_ROWS)
+        decoding = plan.task.prompter.decoding(tokens, self.args.temperature)
+        engine, pad = self.rollout_func.engine, self.processing_class.pad_token_id
+        return uncut_rows(engine, _spread(batch, PROBE_ROWS), decoding, rng, pad)
+
+    def _check_sampler(self, probe: Json) -> None:
+        gap = self._gap_on(probe) if self._cuts else self._mean(self._differences)
         summary = self.rollout_func.summary
         summary["sampler_gap"] = None if math.isnan(gap) else gap
         if impostor := self._impostors.identify(gap, partial(self._gap_on, probe)):
@@ -119,12 +135,7 @@ class Step:
 
     @torch.no_grad()
     def _gap_on(self, batch: Json) -> float:
-        return self._mean(
-            [
-                differences(self._logprobs(part), part["sampling_per_token_logps"], part["completion_mask"])
-                for part in _split(batch, self.micro_batch)
-            ]
-        )
+        return self._mean([differences(self._logprobs(part), part) for part in _split(batch, self.micro_batch)])
 
     def _mean(self, parts: list[torch.Tensor]) -> float:
         """Over all ranks."""
@@ -153,7 +164,14 @@ def _rows(batch: Json, indices: torch.Tensor) -> Json:
     }
 
 
+def _spread(batch: Json, most: int) -> Json:
+    """Evenly spaced rows, which come from as many groups as can be."""
+    total = len(batch["prompt_ids"])
+    count = min(most, total)
+    return _rows(batch, torch.arange(count) * total // count)
+
+
 def _split(batch: Json, size: int) -> list[Json]:
     """Into the fewest parts of at most `size` rows, the largest first."""
-    count = len(batch["advantages"])
+    count = len(batch["prompt_ids"])
     return [_rows(batch, part) for part in torch.arange(count).tensor_split(math.ceil(count / size))]

@@ -11,10 +11,11 @@ from rlvr.files import Json
 class ScoresLeftPacked:
     """Unsloth moves a row's left padding to its end, so each completion starts in a column of its own."""
 
-    args: Any
     model: Any
+    processing_class: Any
     current_gradient_accumulation_steps: Any
     _corrected: Callable[[Json, torch.Tensor], torch.Tensor]
+    _share: Callable[[Json], float]
     _get_per_token_logps_and_entropies: Callable[..., tuple[torch.Tensor, ...]]
 
     def compute_loss(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
@@ -24,17 +25,20 @@ class ScoresLeftPacked:
             width = reference.shape[1]
         else:
             width = advantages.shape[1] + int(_left_padding(inputs).max())
-        packed = advantages.new_zeros(len(advantages), width).scatter(1, _columns(inputs, width), advantages)
-        return self._part_of_step(model, inputs | {"advantages": packed}, **options)
+        columns = self._columns(inputs, width)
+        packed = {
+            name: values.new_zeros(len(values), width).scatter(1, columns, values)
+            for name, values in (("advantages", advantages), ("tool_mask", inputs.get("tool_mask")))
+            if values is not None
+        }
+        return self._part_of_step(model, inputs | packed, 1 / self._share(inputs), **options)
 
-    def _part_of_step(self, model: Any, inputs: Json, **options: Any) -> torch.Tensor:
+    def _part_of_step(self, model: Any, inputs: Json, parts: float, **options: Any) -> torch.Tensor:
         """Unsloth works the gradient out along with the loss, so a factor applied later changes only the value.
 
-        A loss that is a mean over rows therefore gets the micro-batch's share through Unsloth's own divisor.
+        The micro-batch's share of the step therefore goes in through Unsloth's own divisor.
         """
-        rows = inputs["advantages"]
-        parts = 1 if self.args.loss_type == "dapo" else self.args.per_device_train_batch_size / len(rows)
-        usual = self.current_gradient_accumulation_steps
+        rows, usual = inputs["advantages"], self.current_gradient_accumulation_steps
         self.current_gradient_accumulation_steps = rows.new_tensor(parts)  # a tensor, so no value compiles anew
         try:
             # Our step takes the share of the value, which must not be taken twice.
@@ -46,14 +50,18 @@ class ScoresLeftPacked:
     def _logprobs(self, rows: Json) -> torch.Tensor:
         ids, mask = (torch.cat([rows[f"prompt_{name}"], rows[f"completion_{name}"]], 1) for name in ("ids", "mask"))
         packed = self._get_per_token_logps_and_entropies(self.model, ids, mask, rows["completion_ids"].shape[1])[0]
-        return packed.gather(1, _columns(rows, packed.shape[1]))
+        return packed.gather(1, self._columns(rows, packed.shape[1]))
+
+    def _columns(self, rows: Json, width: int) -> torch.Tensor:
+        """Where each completion token stands among the last `width` columns.
+
+        A token with the pad's id moves to the end even from inside a completion, and Unsloth's own placing of the
+        tool mask overlooks that.
+        """
+        ids = rows["completion_ids"]
+        places = (ids == self.processing_class.pad_token_id).int().argsort(stable=True).argsort()
+        return width - ids.shape[1] + places - _left_padding(rows)
 
 
 def _left_padding(rows: Json) -> torch.Tensor:
     return (rows["prompt_mask"] == 0).sum(1, keepdim=True)
-
-
-def _columns(rows: Json, width: int) -> torch.Tensor:
-    """Where each completion token stands among the last `width` columns."""
-    length, padding = rows["completion_ids"].shape[1], _left_padding(rows)
-    return torch.arange(width - length, width, device=padding.device) - padding

@@ -10,6 +10,7 @@ import torch
 from rlvr.model.transformers_engine import LiveEngine, load_network
 from rlvr.runs.folder import Run
 from rlvr.training import on_transformers
+from tests.training.chatty import TURNS
 
 RUN = Run(Path("grpo-reasoner"))
 
@@ -86,6 +87,17 @@ def test_a_sampler_with_another_prompt_stops_the_run_at_once(plant, train):
     plant(live, lambda request: replace(request, prompt=request.prompt[:-1]))  # without the turn's opening token
     train().fails_with("another prompt")
     assert RUN.history()[-1]["step"] == 1
+
+
+@pytest.mark.parametrize("flags", [("--top-p", 0.7), ("--env", TURNS["env"], "--max-turns", 2, "--max-tokens", 32)])
+def test_a_dropped_adapter_is_named_under_top_p_and_among_tool_tokens(flags, plant, rlvr, guesser, colours):
+    plant(dropped)
+    task = ["--model", guesser, "--data", colours, "--instruction", "", "--shots", 0, "--validate-every", 0]
+    budget = [] if "--max-tokens" in flags else ["--max-tokens", 12]
+    rlvr("train", *task, *budget, *flags, "--prompts-per-step", 2, "--steps", 2, "--lr", 1e-4, "--on-trouble", "warn")
+    first, second = RUN.history()
+    assert first["sampler_gap"] < 1e-4
+    assert second["sampler_matches"] == "base"
 
 
 def test_on_trouble_warn_goes_on_with_a_wrong_sampler(plant, train):

@@ -107,7 +107,9 @@ class Engine:
         for each in params:
             each.verify(self.model_config, None, None, self.tokenizer)
         first, adapter = params[0], lora_request and self._cached(lora_request)
-        decoding = Decoding(first.max_tokens, tuple(first.stop_token_ids), tuple(first.stop), first.temperature)
+        decoding = Decoding(
+            first.max_tokens, tuple(first.stop_token_ids), tuple(first.stop), first.temperature, first.top_p
+        )
         rows = [
             Completion(index, Request(tuple(prompt["prompt_token_ids"]), seed=params[index].seed))
             for index, prompt in enumerate(prompts)

@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 
 from rlvr.runs.folder import Run
 from tests import tiny
+from tests.training.chatty import TURNS
 
 SCENES = "tests.stacks.cuda_wheels.unsloth_scenes"
 FALLBACK = "scripts/run --backend transformers"
@@ -29,6 +30,12 @@ CASES = {
     "padded": {"settings": {}, "packs": False},
     "packed with KL": {"settings": {"beta": 0.5, "loss": "grpo"}},
     "padded with KL": {"settings": {"beta": 0.5}, "packs": False},
+    **{loss: {"settings": {"loss": loss}} for loss in ("dr_grpo", "bnpo", "cispo", "sapo", "vespo", "luspo")},
+    "turns": {"settings": TURNS | {"loss": "bnpo"}},
+    "padded turns with KL": {"settings": TURNS | {"beta": 0.5, "loss": "grpo"}, "packs": False},
+    "turns with a stray pad": {"settings": TURNS, "stray pad": True},
+    "top-p": {"settings": {"top_p": 0.7}},
+    "table": {"settings": {"trl": {"optim": "sgd", "weight_decay": 0.1, "lr_scheduler_type": "cosine"}}},
     "backward fails": {"settings": {"loss": "grpo"}, "fails": "backward"},
     "forward fails": {"settings": {"beta": 0.5}, "fails": "forward", "packs": False},
     "packed forward fails": {"settings": {}, "fails": "forward"},  # last, since Unsloth then packs fewer tokens
@@ -216,7 +223,20 @@ def test_each_token_is_weighted_by_its_truncated_importance_ratio(case, gradient
     assert gradients[case].error < 0.01
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [case for case in CASES if "turns" in case])
+def test_the_cases_with_turns_have_tool_tokens(case, gradients):
+    assert gradients[case].tool_tokens > 100
+
+
+def test_the_cut_of_top_p_is_no_gap(gradients):
+    assert gradients["top-p"].gap < 0.002
+
+
+def test_the_trl_table_reaches_the_optimiser(gradients):
+    assert gradients["table"].optimiser == ("SGD", 0.1)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "top-p"])
 def test_the_gap_is_measured_on_the_right_tokens(case, gradients):
     assert gradients[case].gap == pytest.approx(gradients[case].true_gap, rel=0.002)
 
@@ -237,7 +257,7 @@ def test_unsloth_itself_repeats_a_packed_pass_that_runs_out_of_memory(gradients)
     assert gradients["packed forward fails"].micro_batch == 7
 
 
-@pytest.mark.parametrize("case", ["packed", "packed with KL"])
+@pytest.mark.parametrize("case", ["packed", "packed with KL", "turns"])
 def test_the_logged_loss_is_that_of_the_whole_step(case, gradients):
     assert gradients[case].loss == pytest.approx(gradients[case].true_loss, abs=0.002)
 
@@ -251,6 +271,8 @@ def test_a_stop_token_that_was_the_pad_is_trained_on(gradients):
     ("cause", "words"),
     [
         ("float32", "16-bit weights only"),
+        ("scaled dr_grpo", "`scale_rewards`"),
+        ("no checkpointing", "`gradient_checkpointing`"),
         ("unpatched", "did not patch"),
         ("no pad", "Every special token"),
         ("short", "room for 256 tokens"),

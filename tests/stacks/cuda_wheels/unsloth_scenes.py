@@ -22,6 +22,7 @@ from rlvr.training.rollouts import Rollouts
 from rlvr.training.trainer import Step
 from tests import faults
 from tests.stacks.cuda_wheels import pretend_gpu, pretend_vllm
+from tests.training import by_hand
 
 NO_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB."
 NO_CACHE = "No available memory for the cache blocks."
@@ -57,7 +58,12 @@ def gradients(chosen, cases):
     """For each case, a step's gradient on a blurred sampler beside a reference's."""
     policy = on_unsloth.load_policy(_plan(chosen))
     sample, compute_loss, kept, found = Rollouts.__call__, Step.compute_loss, [], {}
-    Rollouts.__call__ = lambda *given: kept.append(faults.blurred(sample(*given))) or dict(kept[-1])
+
+    def blurred(*given):
+        kept.append(faults.blurred(sample(*given)))
+        return _with_stray_pad(kept[-1], policy.tokenizer.pad_token_id) if case.get("stray pad") else dict(kept[-1])
+
+    Rollouts.__call__ = blurred
     for name, case in cases.items():
         plan, network = _plan(chosen | case["settings"]), policy.network
         Step.compute_loss = compute_loss
@@ -78,9 +84,16 @@ def gradients(chosen, cases):
             true_loss=loss,
             pad=trainer.processing_class.pad_token,
             prompt_lengths={len(ids) for ids in kept[-1]["prompt_ids"]},
+            tool_tokens=sum(mask.count(0) for mask in kept[-1].get("env_mask", ())),
+            optimiser=_optimiser(trainer),
             last_tokens={plan.model.tokenizer.decode(ids[-1:]) for ids in kept[-1]["completion_ids"]},
         )
     return found
+
+
+def _optimiser(trainer):
+    inner = getattr(trainer.optimizer, "optimizer", trainer.optimizer)
+    return type(inner).__name__, inner.param_groups[0]["weight_decay"]
 
 
 def _fail_in_the_forward_pass():
@@ -138,27 +151,15 @@ def _gradient(trainer):
 
 def _reference(plan, network, adapter, rollouts):
     """The gradient, a row at a time in float32, the loss, and the sampler's gap."""
-    settings, total, gaps = plan.settings, 0.0, []
-    rewards = torch.tensor([paid[0] for paid in rollouts["paid"]])
-    groups = rewards.view(-1, settings.generations)
-    advantages = ((groups - groups.mean(1, keepdim=True)) / (groups.std(1, keepdim=True) + 1e-4)).flatten()
-    for row, advantage in enumerate(advantages):
-        prompt, completion = rollouts["prompt_ids"][row], rollouts["completion_ids"][row]
-        tuned, base = (
-            (
-                network(torch.tensor([prompt + completion]), request)[0, len(prompt) - 1 : -1] / settings.temperature
-            ).log_softmax(-1)[range(len(completion)), completion]
-            for request in (adapter, None)
-        )
-        difference = tuned.detach() - torch.tensor(rollouts["logprobs"][row])
-        divergence = (base - tuned).exp() - (base - tuned) - 1
-        ratio = (tuned - tuned.detach()).exp()  # 1, with the gradient of the log-probability
-        losses = ratio * (settings.beta * divergence - advantage * difference.exp().clamp(max=3))
-        tokens = sum(map(len, rollouts["completion_ids"])) if settings.loss == "dapo" else len(rewards) * len(tuned)
-        (losses.sum() / tokens).backward()
-        total += losses.sum().item() / tokens
-        gaps += difference.abs().tolist() if advantage or settings.beta else []
-    return torch.cat([weight.grad.flatten() for weight in adapter.lora_tensors.values()]), total, sum(gaps) / len(gaps)
+    found = by_hand.backward(plan, rollouts, lambda ids, tuned: network(ids, adapter if tuned else None))
+    gradient = torch.cat([weight.grad.flatten() for weight in adapter.lora_tensors.values()])
+    return gradient, found.loss, found.differences.abs().mean().item()
+
+
+def _with_stray_pad(rollouts, pad):
+    """After each row's first token. Unsloth takes it out again, which leaves the reference as it was."""
+    strays = {"completion_ids": pad, "logprobs": 0.0, "env_mask": 0}
+    return rollouts | {name: [[row[0], stray, *row[1:]] for row in rollouts[name]] for name, stray in strays.items()}
 
 
 def starting(chosen):
@@ -174,6 +175,8 @@ def starting(chosen):
             refusals[name] = str(error)
 
     attempt("float32", _plan(chosen | {"dtype": "float32"}))
+    attempt("scaled dr_grpo", _plan(chosen | {"loss": "dr_grpo", "trl": {"scale_rewards": True}}))
+    attempt("no checkpointing", _plan(chosen | {"trl": {"gradient_checkpointing": False}}))
     patched, trl.GRPOTrainer = trl.GRPOTrainer, type("GRPOTrainer", (), {})
     attempt("unpatched")
     trl.GRPOTrainer = patched
