@@ -102,7 +102,8 @@ def layered(*layers: Json) -> Json:
             merged = {key: value for key, value in merged.items() if key not in dropped}
         if "reward" in changed:
             merged.pop("reward_weight", None)
-        merged |= layer
+        tables = {"trl": merged["trl"] | layer["trl"]} if "trl" in merged and "trl" in layer else {}
+        merged |= layer | tables
     return merged
 
 

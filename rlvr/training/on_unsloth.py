@@ -21,6 +21,7 @@ from rlvr.model.vllm_engine import lora_rank, sample_of, sampling_fields
 from rlvr.model.vllm_start import Room, start
 from rlvr.training.plan import Plan
 from rlvr.training.policy import Policy
+from rlvr.training.trl_table import check_table_suits_unsloth
 
 os.environ.setdefault("UNSLOTH_VLLM_STANDBY", "1")  # vLLM lends its cache memory to the backward pass
 # Merged rollouts add the adapter into the 16-bit weights, which rounds a small update away.
@@ -49,6 +50,7 @@ def load_policy(plan: Plan) -> Policy:
     check_patched()
     if plan.model.dtype == "float32":
         raise UserError("Unsloth's engine takes 16-bit weights only. Leave out --dtype, or pass --backend vllm.")
+    check_table_suits_unsloth(plan.settings)
     if plan.settings.gpu_memory:
         os.environ["UNSLOTH_VLLM_STANDBY_UTIL_OVERRIDE"] = "1"
     room = Room(plan.settings.gpu_memory or GPU_MEMORY, min(plan.rows_per_rank, MOST_SEQUENCES))

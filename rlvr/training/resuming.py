@@ -12,6 +12,7 @@ from rlvr.runs.folder import Run
 from rlvr.runs.records import FunctionRecord, RunRecord, fingerprint
 from rlvr.training import checkpoints
 from rlvr.training.plan import Plan
+from rlvr.training.trl_table import spans_the_run
 
 PACKAGES = ("rlvr", "torch", "transformers", "trl", "peft", "accelerate", "datasets", "unsloth", "vllm")
 
@@ -86,6 +87,8 @@ def _changes(old: RunRecord, new: RunRecord, reached: int) -> list[str]:
     ]
     if after["steps"] < reached:
         changes.append(f"--steps is {after['steps']}, but the run has reached step {reached}")
+    elif after["steps"] != before["steps"] and spans_the_run(before["trl"]):
+        changes.append(f"--steps was {before['steps']}, now {after['steps']}, and its lr_scheduler_type depends on it")
     for name, content in _contents(new).items():
         if content != _contents(old)[name]:
             was, now = (old["model"]["dtype"], content) if name == "dtype" else (before[name], after[name])

@@ -76,7 +76,7 @@ def differences(runs: Sequence[RunReport]) -> dict[str, list[str]]:
 
 def _facts(*records: Mapping[str, Any]) -> dict[str, str]:
     """Settings that were never set are left out."""
-    return {key: _text(value) for record in records for key, value in record.items() if value not in (None, [], ())}
+    return {key: _text(value) for record in records for key, value in record.items() if value not in (None, [], (), {})}
 
 
 def _text(value: Any) -> str:

@@ -10,6 +10,7 @@ from vllm.v1.worker.cpu_worker import CPUWorker
 
 from rlvr.runs.folder import Run
 from tests.conftest import ROOT
+from tests.training.chatty import TURNS
 
 
 def figures(name, key):
@@ -41,6 +42,19 @@ def test_another_seed_gives_other_rollouts_of_the_same_problem(rlvr, recipe, gue
     for seed in (0, 1):
         assert rlvr(*command, "--seed", seed, "--run", seed).code == 0
     assert figures("0", "entropy") != figures("1", "entropy")
+
+
+@pytest.mark.parametrize("flags", [("--top-p", 0.7), ("--env", TURNS["env"], "--train-max-tokens", 32)])
+def test_neither_top_p_nor_tool_tokens_count_as_a_gap(flags, rlvr, recipe):
+    done = rlvr("train", *recipe, "--backend", "vllm", "--steps", 2, "--validate-every", 0, *flags)
+    assert done.code == 0, done.err
+    assert max(figures("grpo-reasoner", "sampler_gap")) < 1e-4
+    assert min(figures("grpo-reasoner", "grad_norm")) > 0
+
+
+def test_a_small_top_p_leaves_vllm_one_reply_to_each_problem(rlvr, recipe):
+    rlvr("train", *recipe, "--backend", "vllm", "--steps", 1, "--validate-every", 0, "--top-p", 0.01)
+    assert figures("grpo-reasoner", "signal") == [0]
 
 
 def test_an_adapter_that_vllm_has_cached_stops_the_run(rlvr, recipe, monkeypatch):
