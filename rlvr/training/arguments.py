@@ -7,7 +7,7 @@ from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.training.plan import Plan
 from rlvr.training.policy import Policy
-from rlvr.training.trl_table import as_kept
+from rlvr.training.trl_table import OPTIMISER, as_kept
 
 
 def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
@@ -38,9 +38,8 @@ def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
         # TRL takes a completion that ends on a stop string for a truncated one, and would mask them all.
         "mask_truncated_completions": False,
         "vllm_importance_sampling_correction": False,  # our step does it, on every back end
-        "optim": "adamw_torch",
+        **OPTIMISER,
         "learning_rate": settings.lr,
-        "lr_scheduler_type": "constant_with_warmup",  # no decay, so a finished run can be given more steps
         "warmup_steps": settings.warmup_steps,
         "adam_beta1": 0.9,
         "adam_beta2": 0.99,

@@ -17,6 +17,11 @@ from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json
 
+OPTIMISER = {
+    "optim": "adamw_torch",
+    "lr_scheduler_type": "constant_with_warmup",  # no decay, so a finished run can be given more steps
+}
+"""Ours, unless the table names others."""
 SHAPE_THE_RATIO = "epsilon epsilon_high delta sapo_* vespo_*"
 WORKING = (
     f"{SHAPE_THE_RATIO} scale_rewards multi_objective_aggregation importance_sampling_level use_bias_correction_kl "
@@ -98,7 +103,7 @@ def check_table(settings: Settings) -> None:
     for name, value in table.items():
         _check_name(name, list(fields))
         _check_value(name, value, fields[name].type, choices.get(name))
-    _try_optimiser({name: field.default for name, field in fields.items()} | {"optim": "adamw_torch"} | table, settings)
+    _try_optimiser({name: field.default for name, field in fields.items()} | OPTIMISER | table, settings)
     if idle := [name for name in table if _among(name, SHAPE_THE_RATIO)]:
         warn(
             f"Each batch makes one update, so the policy ratio is always 1, and usual values of {', '.join(idle)} "
@@ -152,6 +157,7 @@ def _try_optimiser(values: Json, settings: Settings) -> None:
     try:
         arguments.optim = OptimizerNames(arguments.optim)
         kind, options = Trainer.get_optimizer_cls_and_kwargs(arguments)
+        bare = Trainer.get_optimizer_cls_and_kwargs(SimpleNamespace(**vars(arguments) | {"optim_args": None}))[1]
         optimiser = kind([torch.zeros(1, requires_grad=True)], **options)
         name, extra = arguments.lr_scheduler_type, arguments.lr_scheduler_kwargs
         schedule = get_scheduler(name, optimiser, settings.warmup_steps, settings.steps, extra)
@@ -160,5 +166,9 @@ def _try_optimiser(values: Json, settings: Settings) -> None:
         raise UserError(
             f"The optimiser or its schedule cannot be built from {asked}: {error}\nCorrect --trl."
         ) from None
+    if arguments.optim_args and options == bare:
+        raise UserError(f"`optim_args` in --trl changes nothing for {values['optim']}. Leave it out, or set `optim`.")
+    if extra and name.startswith("constant"):
+        raise UserError(f"The schedule {name} reads no `lr_scheduler_kwargs`. Set `lr_scheduler_type` in --trl too.")
     if not isinstance(schedule, torch.optim.lr_scheduler.LambdaLR):
         raise UserError(f"The `lr_scheduler_type` {name} follows TRL's evaluation, which never runs. Choose another.")

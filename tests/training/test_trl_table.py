@@ -93,6 +93,8 @@ def test_keywords_merge_with_the_defaults_by_key():
         ({"max_grad_norm": float("inf")}, "--trl.*Out of range"),
         ({"scale_rewards": "all"}, "`scale_rewards`.*group, batch, none"),
         ({"optim": "adamw_trch"}, "adamw_trch.*adamw_torch"),
+        ({"optim_args": "amsgrad=1"}, "`optim_args`.*changes nothing"),
+        ({"lr_scheduler_kwargs": {"min_lr": 0}}, "reads no `lr_scheduler_kwargs`"),
         ({"adam_beta1": 2}, "adam_beta1=2"),
         ({"lr_scheduler_type": "cosine_with_min_lr"}, "min_lr or min_lr_rate"),
         ({"lr_scheduler_type": "reduce_lr_on_plateau"}, "evaluation"),
