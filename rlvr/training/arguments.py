@@ -7,12 +7,13 @@ from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.training.plan import Plan
 from rlvr.training.policy import Policy
+from rlvr.training.trl_table import OPTIMISER, as_kept
 
 
 def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
     settings = plan.settings
     mixed = "float32" if policy.arguments["use_cpu"] else plan.model.dtype
-    return policy.arguments | {
+    ours = {
         "output_dir": str(output),
         "seed": settings.seed,
         "max_steps": settings.steps,
@@ -31,14 +32,14 @@ def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
         "scale_rewards": "none" if settings.loss == "dr_grpo" else "group",
         "beta": settings.beta,
         "epsilon": 0.2,
-        "epsilon_high": 0.2,
+        # For cispo this caps the ratio itself, so 0.2 would only shrink the gradient. 5 is ScaleRL's value.
+        "epsilon_high": 5.0 if settings.loss == "cispo" else 0.2,
         "router_aux_loss_coef": 0.0,
         # TRL takes a completion that ends on a stop string for a truncated one, and would mask them all.
         "mask_truncated_completions": False,
         "vllm_importance_sampling_correction": False,  # our step does it, on every back end
-        "optim": "adamw_torch",
+        **OPTIMISER,
         "learning_rate": settings.lr,
-        "lr_scheduler_type": "constant_with_warmup",  # no decay, so a finished run can be given more steps
         "warmup_steps": settings.warmup_steps,
         "adam_beta1": 0.9,
         "adam_beta2": 0.99,
@@ -54,6 +55,7 @@ def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
         "dataloader_pin_memory": False,
         "report_to": [] if settings.report_to == "none" else [settings.report_to],
     }
+    return policy.arguments | ours | as_kept(settings.trl)
 
 
 def check_kept(arguments: Json, config: Any) -> None:
