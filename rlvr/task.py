@@ -1,7 +1,7 @@
 """What training and evaluation must agree on: the problems, the prompt, the verifier, and any tools or environment."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,15 @@ from rlvr.prompt import Prompter
 from rlvr.rewards import Shaping, Verifier, load_verifier
 from rlvr.rewards.guard import guarded
 from rlvr.rewards.load import is_own
-from rlvr.rewards.user_function import user_function
+from rlvr.rewards.sandbox import open_sandbox
+from rlvr.rewards.user_function import UserFunction, user_function
 from rlvr.rewards.verifier import Terms
 from rlvr.rollout import Arm
 from rlvr.types import Failure, Problem, Splits
 from rlvr.worlds import World
+from rlvr.worlds.calculator import calculator
 from rlvr.worlds.environment import Environment
+from rlvr.worlds.python import python_in
 from rlvr.worlds.tools import Toolbox, tools_in
 
 
@@ -109,8 +112,25 @@ def open_world(settings: TaskSettings, consent: Consent) -> World | None:
         raise UserError("--tools and --env cannot be combined. Have the environment's step call the tools.")
     if not settings.tools:
         return _environment(settings)
-    functions = [function for given in settings.tools for function in tools_in(given)]
+    functions = [function for given in settings.tools for function in _tools(given, consent)]
     return Toolbox(functions, settings.max_turns, settings.time_limit)
+
+
+def _tools(given: object, consent: Consent) -> Iterable[UserFunction]:
+    if given == "calculator":
+        return [_shipped(calculator)]
+    if given == "python":
+        if not consent.given:
+            raise UserError("The python tool runs code that the model writes. Pass --allow-code to agree.")
+        return [_shipped(python_in(open_sandbox(isolated=consent.sandboxed)))]
+    if isinstance(given, str) and not is_own(given):
+        raise UserError(f"There is no tool {given!r}. Set --tools to calculator, python, file.py or file.py:function.")
+    return tools_in(given)
+
+
+def _shipped(function: Callable[..., str]) -> UserFunction:
+    """Recorded by its name alone, so that a run resumes under a later release."""
+    return UserFunction(function.__name__, "shipped", function, "")
 
 
 def _environment(settings: TaskSettings) -> Environment | None:

@@ -1,4 +1,4 @@
-"""Run untrusted Python under limits, and say whether it ran to its end.
+"""Run untrusted Python under limits, and say whether it ran to its end and what it printed.
 
 `sandbox_bwrap` decides what the code can see, `sandbox_child` sets the limits that the kernel enforces,
 and this module watches the clock and the output. Runs share no state, so threads may call `run` freely.
@@ -44,24 +44,39 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    finished: bool
+    """Whether the last source ended within the limits."""
+    output: str
+    limit: str | None = None
+    """The one that stopped it, such as "5 s of processor time"."""
+
+
+@dataclass(frozen=True)
 class Sandbox:
     bwrap: str | None
     """The path of bubblewrap, or None to run with the limits alone."""
     limits: Limits = field(default_factory=Limits)
 
     def run(self, sources: Sequence[str]) -> bool:
-        """Run `sources` in order in one namespace. True if the last one ended within the limits."""
+        return self.execute(sources).finished
+
+    def execute(self, sources: Sequence[str]) -> Outcome:
+        """Run `sources` in order in one namespace."""
         token = secrets.token_hex(16)
         job = json.dumps({"sources": list(sources), "token": token, "limits": asdict(self.limits)})
         try:
             with self._start(job) as (process, scratch):
-                report, output, in_limits = _watch(process, scratch, self.limits)
+                report, output, limit = _watch(process, scratch, self.limits)
+                finished = not limit and report == _READY + token.encode()
+                if not (finished or limit) and _was_killed(process):
+                    limit = f"{self.limits.cpu_seconds} s of processor time"
         except OSError as error:
             raise SandboxError(str(error)) from error
         if not report.startswith(_READY):
-            lines = output.decode(errors="replace").strip().splitlines()
+            lines = output.strip().splitlines()
             raise SandboxError(lines[-1] if lines else "the interpreter did not start")
-        return in_limits and report == _READY + token.encode()
+        return Outcome(finished, output, limit)
 
     @contextlib.contextmanager
     def _start(self, job: str) -> Iterator[tuple[subprocess.Popen[bytes], str | None]]:
@@ -118,27 +133,35 @@ def open_sandbox(*, isolated: bool = True) -> Sandbox:
     return sandbox
 
 
-def _watch(process: subprocess.Popen[bytes], scratch: str | None, limits: Limits) -> tuple[bytes, bytes, bool]:
-    """Read the report and the output until they close or a limit is passed; say too if none was."""
+def _watch(process: subprocess.Popen[bytes], scratch: str | None, limits: Limits) -> tuple[bytes, str, str | None]:
+    """Read the report and the output until they close or a limit is passed; say too which, if one was."""
     assert process.stdout and process.stderr
     report, output = bytearray(), bytearray()
     deadline = time.monotonic() + limits.wall_seconds
-    in_limits = True
+    limit = None
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdout, selectors.EVENT_READ, report)
         selector.register(process.stderr, selectors.EVENT_READ, output)
-        while in_limits and selector.get_map():
+        while not limit and selector.get_map():
             for key, _ in selector.select(POLL_SECONDS):
                 if chunk := os.read(key.fd, 1 << 16):
                     key.data.extend(chunk)
                 else:
                     selector.unregister(key.fileobj)
-            in_limits = (
-                time.monotonic() < deadline
-                and len(report) + len(output) <= limits.output_bytes
-                and (scratch is None or _folder_bytes(scratch) <= limits.scratch_bytes)
-            )
-    return bytes(report), bytes(output), in_limits
+            if time.monotonic() >= deadline:
+                limit = f"{limits.wall_seconds:g} s"
+            elif len(report) + len(output) > limits.output_bytes:
+                limit = f"{limits.output_bytes / MIB:g} MiB of output"
+            elif scratch and _folder_bytes(scratch) > limits.scratch_bytes:
+                limit = f"{limits.scratch_bytes / MIB:g} MiB of files"
+    return bytes(report), output.decode(errors="replace"), limit
+
+
+def _was_killed(process: subprocess.Popen[bytes]) -> bool:
+    """As the kernel does at the limit on processor time. Bubblewrap reports a signal the way a shell does."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(1)
+    return process.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL, -signal.SIGXCPU)
 
 
 def _folder_bytes(folder: str) -> int:
