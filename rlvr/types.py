@@ -18,6 +18,8 @@ class Origin(NamedTuple):
     gold_column: str | None = None
     source: str = ""
     """Its set, where several are mixed."""
+    generator: str = ""
+    """The reasoning-gym source that drew it, whose scorer then checks it."""
 
 
 @dataclass(frozen=True, slots=True)
