@@ -25,6 +25,7 @@ from rlvr.config import (
     several,
 )
 from rlvr.data import BUILT_IN, Mix, Rows
+from rlvr.data.generator import is_generated
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.rewards.load import is_own
@@ -160,7 +161,7 @@ def _portable(layer: Json) -> Json:
 
 
 def _source(source: str | Rows) -> str | Rows:
-    return _absolute(source) if isinstance(source, str) and source not in BUILT_IN else source
+    return _absolute(source) if isinstance(source, str) and not (source in BUILT_IN or is_generated(source)) else source
 
 
 def _function(given: Any) -> Any:
