@@ -8,12 +8,15 @@ from typing import Any
 
 from rlvr.config import GradeSettings, Settings, TaskSettings
 from rlvr.data import Layout, Mix, Rows, load_splits
+from rlvr.data.generator import open_generator
 from rlvr.data.layout import RowFunction
 from rlvr.data.template import Template
 from rlvr.errors import UserError
 from rlvr.model import Adapter
 from rlvr.prompt import Prompter
-from rlvr.rewards import Shaping, Verifier, load_verifier
+from rlvr.rewards import Shaping, Verifier, check_golds, load_verifier
+from rlvr.rewards.generated import NAME as GENERATED
+from rlvr.rewards.generated import generated_verifier
 from rlvr.rewards.guard import guarded
 from rlvr.rewards.load import is_own
 from rlvr.rewards.sandbox import open_sandbox
@@ -98,12 +101,16 @@ def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> 
         return environment.verifier(settings.pass_mark)
     if given == "auto":
         given = "code" if splits.kind == "code" else "number"
+        if any(problem.origin.generator for problem in splits.problems):
+            given = GENERATED
     if given == "code" and splits.kind != "code":
         raise UserError("The code verifier needs tasks in HumanEval's format. Pass such --data, or another --verifier.")
     if given == "code" and not consent.given:
         raise UserError("These tasks are checked by running code that the model writes. Pass --allow-code to agree.")
     if settings.pass_mark != 1 and not is_own(given):
         raise UserError(f"The {given} verifier gives no part credit, so --pass-mark would do nothing. Leave it out.")
+    if given == GENERATED:
+        return _generated_verifier(splits.problems, settings.time_limit)
     return load_verifier(given, terms_of(settings, splits.problems), sandboxed=consent.sandboxed)
 
 
@@ -114,6 +121,13 @@ def open_world(settings: TaskSettings, consent: Consent) -> World | None:
         return _environment(settings)
     functions = [function for given in settings.tools for function in _tools(given, consent)]
     return Toolbox(functions, settings.max_turns, settings.time_limit)
+
+
+def _generated_verifier(problems: Sequence[Problem], seconds: float) -> Verifier:
+    if mixed_in := [problem.answer for problem in problems if not problem.origin.generator]:
+        check_golds(load_verifier("number"), mixed_in)
+    generators = map(open_generator, {problem.origin.generator for problem in problems} - {""})
+    return generated_verifier({each.source: (each.task, each.dataset) for each in generators}, seconds)
 
 
 def _tools(given: object, consent: Consent) -> Iterable[UserFunction]:

@@ -10,6 +10,8 @@ from rlvr.data.cells import typed
 from rlvr.data.chat import completion_in
 from rlvr.data.columns import Entry, read_entries, settled
 from rlvr.data.formats import format_in
+from rlvr.data.generated import generated_splits
+from rlvr.data.generator import LIBRARY, is_generated
 from rlvr.data.layout import Layout
 from rlvr.data.mixing import Mix, mixed
 from rlvr.data.resolve import Table, Tables, hub_tables, resolve, tables_to_test
@@ -81,10 +83,12 @@ def _read(source: str | Rows, layout: Layout) -> Splits:
         if layout.template or layout.to_problem or layout.opening:
             raise UserError("The demo has no rows for --template, to_problem or --env to work on. Pass your --data.")
         return demo.demo_splits() if source == "demo" else Splits((), (), demo.unseen_phrasings())
+    if is_generated(source):
+        return generated_splits(str(source), layout)
     if isinstance(source, str) and source in HUB_NAMES:  # A built-in name outranks a folder.
         splits = hub_tables(HUB_NAMES[source])
     else:
-        splits = resolve(source, layout.columns, HUB_NAMES, _DEMOS)
+        splits = resolve(source, layout.columns, HUB_NAMES, (*_DEMOS, f"{LIBRARY}:TASK"))
     entries = {split: _entries(tables, layout) for split, tables in _by_role(splits, source).items()}
     everything = _as_test(list(chain.from_iterable(entries.values())), layout)
     problems = iter(everything.test)
