@@ -22,6 +22,7 @@ NOT_ON_THE_ANSWER = {
     "bitwise_arithmetic": {"eval(problem_str)", "eval(problem)"},
     "number_sorting": {"eval(entry['answer'])"},
     "polynomial_equations": {"expand(polynomial_expr)", "solve(Eq(polynomial_expanded, 0), variable, dict=False)"},
+    "rubiks_cube": {"solver.solve()"},
     "generators_00_49": {"eval(rng.choice(fractions))"},
     "generators_50_99": {"eval(fraction)"},
 }

@@ -77,5 +77,5 @@ def test_a_run_trains_resumes_and_is_audited_on_another_task(rlvr, guesser, tmp_
     other = "reasoning-gym:countdown:size=30,min_numbers=4,max_numbers=4"
     audited = rlvr("audit", "--run", "r", "--other", other, "--limit", 4)
     assert audited.code == 0, audited.err
-    results = [json.loads(file.read_text()) for file in (tmp_path / "r/evals").glob("*.json")]
+    results = [json.loads(file.read_text()) for file in (tmp_path / "r/evals").glob("eval-*/results.json")]
     assert other in [result.get("data") for result in results]
