@@ -81,7 +81,7 @@ def _decimal(text: str) -> Any:
 
 
 def _power(base: Number, exponent: Number) -> Any:
-    if isinstance(base, Fraction) and _digits(base) and abs(exponent) > MOST_DIGITS / _digits(base):
+    if isinstance(base, Fraction) and _digits(base) and max(exponent, -exponent) > MOST_DIGITS / _digits(base):
         raise OverflowError(_TOO_LARGE)
     return base**exponent
 
