@@ -75,6 +75,15 @@ class RunRecord(TypedDict):
     """Describes `lora/`, which an earlier command may have written."""
 
 
+class Flag(TypedDict):
+    """A warning of reward hacking, in the step that first gave it."""
+
+    kind: str
+    message: str
+    group: int
+    """The one that it quotes."""
+
+
 class StepRecord(TypedDict, total=False):
     """Step 0 has only a validation score. Each reward's mean, before its weight, stands under `reward/NAME`."""
 
@@ -88,6 +97,10 @@ class StepRecord(TypedDict, total=False):
     length: float
     distinct: float
     verifier_errors: float
+    overruled: float
+    winner: str
+    winner_share: float
+    flags: list[Flag]
     signal: float
     sampler_gap: float | None
     sampler_matches: str
@@ -105,6 +118,10 @@ REWARD = "reward/"
 def rewards_in(step: Mapping[str, Any]) -> dict[str, float]:
     """By name. Format 1 logged only their weighted sum."""
     return {key.removeprefix(REWARD): value for key, value in step.items() if key.startswith(REWARD)}
+
+
+def flags_in(history: Sequence[StepRecord]) -> list[tuple[int, Flag]]:
+    return [(row["step"], flag) for row in history for flag in row.get("flags", ())]
 
 
 def fingerprint(problems: Sequence[Problem]) -> Fingerprint:
