@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from rlvr.files import Json
 from rlvr.model.source import ModelRecord
-from rlvr.types import Estimate, Finish, Message, Rollout, Score
+from rlvr.types import Estimate, Finish, Message, Problem, Rollout, Score
 
 ArmName = Literal["base", "tuned"]
 ARMS: tuple[ArmName, ...] = ("base", "tuned")
@@ -56,16 +56,22 @@ class Attempt(TypedDict):
     """With tools or an environment, all that followed the prompt. `completion` is the model's last turn."""
 
 
-class EvalRow(TypedDict):
+class Asked(TypedDict):
     id: str
     question: str
-    prompt: str
     gold: str
+    """Empty where the task has none."""
+    source: NotRequired[str]
+    """Its set, where several are mixed."""
+    history: NotRequired[list[Message]]
+    """The row's own turns before the question."""
+
+
+class EvalRow(Asked):
+    prompt: str
     base: Attempt
     tuned: NotRequired[Attempt]
     flagged: bool | None
-    source: NotRequired[str]
-    """Its set, where several are mixed."""
 
 
 class EvalArm(TypedDict):
@@ -94,6 +100,8 @@ class Evaluation(Result, SetLift, total=False):
     unflagged: Lift | None
     test_size: int
     verifier: str
+    format: str
+    """The layout that the prompt asked for."""
     decoding: Json
     report: str
 
@@ -213,6 +221,15 @@ KINDS: dict[str, type[Result]] = {
 
 def arms_in(record: Mapping[str, Any]) -> list[ArmName]:
     return [arm for arm in ARMS if arm in record]
+
+
+def asked_record(problem: Problem) -> Asked:
+    record: Asked = {"id": problem.id, "question": problem.question, "gold": problem.answer}
+    if problem.origin.source:
+        record["source"] = problem.origin.source
+    if problem.history:
+        record["history"] = list(problem.history)
+    return record
 
 
 def attempt_record(rollout: Rollout, score: Score) -> Attempt:
