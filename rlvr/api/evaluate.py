@@ -38,6 +38,7 @@ def measure_lift(
         "data": str(settings.data),
         "test_size": len(task.splits.test),
         "verifier": task.verifier.name,
+        "format": task.prompter.prompt["format"],
         "decoding": vars(task.prompter.decoding(settings.max_tokens)),
     }
     return save(job, "eval", figures, rows, weights), rows

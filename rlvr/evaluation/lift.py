@@ -55,6 +55,8 @@ def evaluate_rows(weights: Weights, task: Task, problems: Sequence[Problem], max
             row["tuned"] = attempts["tuned"][index]
         if problem.origin.source:
             row["source"] = problem.origin.source
+        if problem.history:
+            row["history"] = list(problem.history)
         rows.append(row)
     return rows
 
