@@ -1,4 +1,4 @@
-"""Everything between two steps: progress, metrics, validation, health checks, checkpoints and signals."""
+"""Everything between two steps: progress, metrics, rollouts, validation, health checks, checkpoints and signals."""
 
 import math
 import signal
@@ -16,8 +16,9 @@ from rlvr.console import duration, note, warn
 from rlvr.errors import UserError
 from rlvr.files import Json, write_rows
 from rlvr.runs.folder import Run
-from rlvr.runs.records import StepRecord
-from rlvr.training import checkpoints
+from rlvr.runs.records import StepRecord, flags_in
+from rlvr.runs.rollouts import save_step, that_fit, thin
+from rlvr.training import checkpoints, hacking
 from rlvr.training.health import diagnose
 from rlvr.training.rollouts import Rollouts
 
@@ -35,6 +36,9 @@ class Monitor(TrainerCallback):
         self.signal: int | None = None
         self._validates = bool(self.settings.validate_every and self.plan.task.splits.validation)
         self._warned: set[tuple[str, bool]] = set()
+        named = zip(self.plan.reward_names, self.plan.rewards, strict=True)
+        shaping = {name: reward.weight for name, reward in named if reward is not self.plan.task.verifier}
+        self._watch = hacking.Watch(shaping, self.settings.prompts_per_step, len(self.plan.task.splits.validation))
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -75,11 +79,13 @@ class Monitor(TrainerCallback):
             "step": step,
             "rollouts": rollouts,
             **self.rollouts.summary,
+            **hacking.figures_of(self.rollouts.groups),
             "seconds": time.monotonic() - self._last,
         }
         if self._validates and (step % settings.validate_every == 0 or step == settings.steps):
             row["validation"] = self.rollouts.validate()
         self.history.append(row)
+        self._keep_rollouts(row)
         self.signal = next(filter(None, gather_object([self.signal])), self.signal)
         due = step % settings.save_every == 0 or step == settings.steps
         control.should_save = due or step == self._best() or self.signal is not None
@@ -96,6 +102,8 @@ class Monitor(TrainerCallback):
         self._last = time.monotonic()
         pace = (self._last - self._started) / (row["step"] - self._first_step)
         note(_progress(row, self.settings.steps, pace))
+        for flag in row.get("flags", ()):
+            warn(flag["message"])
         self._check_health()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -106,6 +114,16 @@ class Monitor(TrainerCallback):
 
     def _best(self) -> int | None:
         return checkpoints.best_step(self.history) if self.settings.keep == "best" else None
+
+    def _keep_rollouts(self, row: StepRecord) -> None:
+        """With any new sign of hacking in them. A control is meant to be paid for something other than the task."""
+        groups = that_fit(self.rollouts.groups)
+        if hardware.rank() == 0:
+            save_step(self.run, row["step"], groups)
+        raised = {flag["kind"] for _, flag in flags_in(self.history)}
+        found = () if self.settings.control else self._watch.signs(self.history, groups)
+        if new := [flag for flag in found if flag["kind"] not in raised]:
+            row["flags"] = new
 
     def _check_health(self) -> None:
         model = self.plan.model
@@ -119,6 +137,7 @@ class Monitor(TrainerCallback):
     def _write(self) -> None:
         if hardware.rank() == 0:
             write_rows(self.run.metrics, self.history)
+            thin(self.run, self.history)
 
 
 def _finite(value: float | None) -> float | None:
@@ -128,8 +147,9 @@ def _finite(value: float | None) -> float | None:
 def _progress(row: StepRecord, steps: int, pace: float) -> str:
     gradient = "skipped" if row["grad_norm"] is None else f"{row['grad_norm']:.2f}"
     validation = f"  validation {row['validation']:.1%}" if "validation" in row else ""
+    score = "" if math.isclose(row["score"], row["correct"]) else f"  score {row['score']:.2f}"
     return (
-        f"step {row['step']}/{steps}  correct {row['correct']:.0%}  reward {row['reward']:.2f}  "
+        f"step {row['step']}/{steps}  correct {row['correct']:.0%}{score}  reward {row['reward']:.2f}  "
         f"{duration(pace * (steps - row['step']))} left  |  signal {row['signal']:.0%}  "
         f"cut off {row['cut_off']:.0%}  grad {gradient}{validation}"
     )

@@ -15,7 +15,9 @@ from rlvr.model import Generator
 from rlvr.rewards.format import FORMATS
 from rlvr.rewards.trl_style import TRAINER_STATE
 from rlvr.rollout import rollout
+from rlvr.runs.figures import asked_record, attempt_record
 from rlvr.runs.records import REWARD, StepRecord
+from rlvr.runs.rollouts import Group, PaidRollout, groups_of
 from rlvr.training.plan import Plan
 from rlvr.training.schedule import Schedule
 from rlvr.types import Rollout, Score
@@ -30,6 +32,8 @@ class Rollouts:
         self.plan, self.schedule, self.arm = plan, schedule, plan.task.arm()
         self.summary: StepRecord = {}
         """The latest step's figures, over all ranks."""
+        self.groups: list[Group] = []
+        """And its rollouts."""
 
     def draw(self, step: int) -> list[Json]:
         """Begin a step, and return this rank's rows as TRL expects them from a data set."""
@@ -48,7 +52,9 @@ class Rollouts:
         )
         rollouts = rollout(self.engine, self.arm, problems, decoding, seeds)
         scores, paid = copy_context().run(self._score, rollouts, trainer.state)
-        self._summarise(gather_object(rollouts), gather_object(scores), gather_object(paid))
+        of_all_ranks = gather_object(rollouts), gather_object(scores), gather_object(paid)
+        self._summarise(*of_all_ranks)
+        self.groups = self._grouped(trainer.state.global_step + 1, *of_all_ranks)
         masks = {"env_mask": [list(map(int, each.mask)) for each in rollouts]} if plan.task.world else {}
         return masks | {
             "prompt_ids": [list(each.prompt_ids) for each in rollouts],
@@ -89,6 +95,23 @@ class Rollouts:
             self.summary["turns"] = fmean(sum(turn["role"] == "assistant" for turn in each.turns) for each in rollouts)
         for name, values in zip(self.plan.reward_names, zip(*paid, strict=True), strict=True):
             self.summary[REWARD + name] = fmean(values)  # type: ignore[literal-required]
+
+    def _grouped(
+        self, step: int, rollouts: Sequence[Rollout], scores: Sequence[Score], paid: Sequence[list[float]]
+    ) -> list[Group]:
+        plan, names = self.plan, self.plan.reward_names
+        records: list[PaidRollout] = [
+            {
+                "step": step,
+                "group": index // plan.settings.generations + 1,
+                **asked_record(each.problem),
+                **attempt_record(each, score),
+                "rewards": dict(zip(names, values, strict=True)),
+                "total": sum(reward.weight * value for reward, value in zip(plan.rewards, values, strict=True)),
+            }
+            for index, (each, score, values) in enumerate(zip(rollouts, scores, paid, strict=True))
+        ]
+        return groups_of(records)
 
 
 def reward_functions(plan: Plan) -> list[Callable[..., list[float]]]:

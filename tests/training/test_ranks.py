@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rlvr.runs.folder import Run
+from rlvr.runs.rollouts import read_step
 from tests.conftest import ROOT
 
 
@@ -30,6 +31,7 @@ def test_two_processes_train_one_adapter_on_the_batch_of_one(rlvr, python, recip
     assert 0 < two[3]["signal"] <= 0.5
     for name in ("rollouts", "correct", "reward", "grad_norm"):
         assert [row[name] for row in two[1:3]] == pytest.approx([row[name] for row in one[1:3]], rel=1e-3)
+    assert read_step(Run(Path("grpo-reasoner")), 1) == read_step(Run(Path("alone")), 1) != []
 
 
 def test_what_cannot_run_on_several_processes_is_refused(rlvr, recipe, monkeypatch):

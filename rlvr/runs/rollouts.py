@@ -1,0 +1,97 @@
+"""Training's rollouts under `rollouts/`: a file a step, thinned as the run grows so that the folder does not."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain, groupby
+from pathlib import Path
+
+from rlvr.files import read_rows, write_rows
+from rlvr.runs.figures import Asked, Attempt, value_of
+from rlvr.runs.folder import Run
+from rlvr.runs.records import StepRecord, checked, flags_in
+
+LATEST = 8
+SPREAD = 32
+"""The most steps that are kept besides the latest and those that a warning names."""
+STEP_BYTES = 1_000_000
+
+
+class PaidRollout(Asked, Attempt):
+    step: int
+    group: int
+    """From 1. The rollouts of a group share a problem, and training moves towards those that are paid more."""
+    rewards: dict[str, float]
+    """By name, before their weights."""
+    total: float
+
+
+Group = list[PaidRollout]
+"""The best paid first."""
+
+
+def groups_of(rollouts: Sequence[PaidRollout]) -> list[Group]:
+    return [
+        sorted(group, key=lambda each: (each["total"], value_of(each)), reverse=True)
+        for _, group in groupby(rollouts, key=lambda each: each["group"])
+    ]
+
+
+def that_fit(groups: Sequence[Group]) -> Sequence[Group]:
+    """As many whole groups as a step's file has room for, and always one."""
+    size = 0
+    for count, group in enumerate(groups):
+        size += sum(len(json.dumps(each)) + 1 for each in group)
+        if size > STEP_BYTES:
+            return groups[: max(1, count)]
+    return groups
+
+
+def worth_keeping(last: int) -> set[int]:
+    """The stride only doubles, so no step that was dropped is wanted again, and a resume changes nothing."""
+    stride = 1
+    while last > stride * SPREAD:
+        stride *= 2
+    return {1, *range(stride, last, stride), *range(last, max(0, last - LATEST), -1)}
+
+
+def save_step(run: Run, step: int, groups: Sequence[Group]) -> None:
+    write_rows(_path(run, step), chain.from_iterable(groups))
+
+
+def thin(run: Run, history: Sequence[StepRecord]) -> None:
+    """Leave only what a run with this history keeps. That rids a resumed one of the steps beyond its checkpoint."""
+    last = history[-1]["step"] if history else 0
+    wanted = worth_keeping(last) | {step for step, _ in flags_in(history)}
+    for step in saved_steps(run):
+        if step > last or step not in wanted:
+            _path(run, step).unlink()
+    for scratch in run.rollouts.glob(".step-*.tmp"):  # of a trainer that was killed as it wrote
+        scratch.unlink()
+
+
+def saved_steps(run: Run) -> list[int]:
+    names = (path.stem.removeprefix("step-") for path in run.rollouts.glob("step-*.jsonl"))
+    return sorted(int(name) for name in names if name.isdecimal() and name == f"{int(name):06}")
+
+
+def read_step(run: Run, step: int) -> list[Group]:
+    """Empty if a trainer has just dropped it."""
+    path = _path(run, step)
+    try:
+        rows = read_rows(path)
+    except FileNotFoundError:
+        return []
+    return groups_of(checked(list[PaidRollout], rows, path, "Delete it, or restore it from a copy."))
+
+
+def why_none(history: Sequence[StepRecord]) -> str:
+    trained = [row for row in history if row["step"]]
+    if not trained:
+        return "No step has finished yet, so there are no rollouts."
+    if "score" not in trained[-1]:
+        return "This run has no rollouts: it was trained in format 1, which saved none. More --steps would save theirs."
+    return "This run has no rollouts: its rollouts/ folder is empty or gone."
+
+
+def _path(run: Run, step: int) -> Path:
+    return run.rollouts / f"step-{step:06}.jsonl"
