@@ -14,6 +14,7 @@ from rlvr.config import Settings, only
 from rlvr.console import note, warn
 from rlvr.data.leaks import leaks
 from rlvr.errors import UserError
+from rlvr.files import write_rows
 from rlvr.model import open_model
 from rlvr.model.engines import close_engine
 from rlvr.prompt import Prompter, design_prompt
@@ -22,6 +23,7 @@ from rlvr.rewards.golds import check_verifier, stated
 from rlvr.rewards.verifier import in_use
 from rlvr.runs.folder import Run
 from rlvr.runs.records import Prompt, RunRecord
+from rlvr.runs.rollouts import thin
 from rlvr.runs.summaries import Training
 from rlvr.task import Task, open_verifier, open_world, splits_of, terms_of
 from rlvr.training import checkpoints, memory
@@ -128,6 +130,9 @@ def _carry_out(plan: Plan, backend: str, run: Run, record: RunRecord, start: che
             fit(plan, policy, run, start)
         del policy
         hardware.release_memory()
+    elif writes:  # a run that was killed past this checkpoint now ends at it
+        write_rows(run.metrics, start.history)
+        thin(run, start.history)
     if not writes:
         return
     best = checkpoints.best_step(run.history()) if settings.keep == "best" else None

@@ -9,6 +9,7 @@ import pytest
 
 from rlvr.cli import main
 from rlvr.runs.folder import Run
+from rlvr.runs.rollouts import saved_steps
 from rlvr.training import checkpoints
 from tests.training.killer import stopped
 
@@ -27,7 +28,9 @@ def unbroken(command, workshop):
 
 
 def outcome(run):
-    return (run.lora / "adapter_model.safetensors").read_bytes(), [row | {"seconds": 0} for row in run.history()]
+    rollouts = {path.name: path.read_bytes() for path in run.rollouts.iterdir()}
+    history = [row | {"seconds": 0} for row in run.history()]
+    return (run.lora / "adapter_model.safetensors").read_bytes(), history, rollouts
 
 
 def test_kill_9_at_any_moment_loses_nothing(rlvr, command, unbroken):
@@ -36,6 +39,16 @@ def test_kill_9_at_any_moment_loses_nothing(rlvr, command, unbroken):
         assert checkpoints.newest(RUN).step == saved
     assert rlvr(*command, "--steps", 8).code == 0
     assert outcome(RUN) == unbroken
+
+
+def test_no_rollout_beyond_the_checkpoint_survives_a_resume(rlvr, command):
+    assert stopped("before a seal", *command, "--steps", 8) == -signal.SIGKILL
+    assert saved_steps(RUN) == [1, 2, 3, 4]
+    assert "Resuming from step 2" in rlvr(*command, "--steps", 3, "--run", shutil.copytree(RUN.path, "on")).err
+    assert saved_steps(Run(Path("on"))) == [1, 2, 3]
+    assert rlvr(*command, "--steps", 2).code == 0
+    assert saved_steps(RUN) == [1, 2]
+    assert RUN.history()[-1]["step"] == 2
 
 
 def test_sigterm_and_ctrl_c_save_the_step_under_way(rlvr, capfd, command, unbroken):
