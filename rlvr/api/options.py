@@ -217,13 +217,17 @@ class SamplesOptions(Options):
     cut_off: Switch = False
     """Only problems where the token limit cut a completion off."""
     search: str | None = None
-    """Only problems with this text in the id, question, gold answer or a completion, in any case."""
+    """Only problems with this text in the id, question, gold answer, a completion or a turn, in any case."""
     show: PositiveInt = 10
     """Show only the first N problems that match, 10 by default."""
     limit: PositiveInt | None = None
     """The older spelling of --show."""
     eval: Name | None = None
     """A name under evals/, or such a folder. The default is the run's headline evaluation."""
+    rollouts: Annotated[Switch, Role.ONCE] = False
+    """Show training's groups in place of an evaluation: the best paid rollout beside the worst."""
+    step: Annotated[PositiveInt | None, Role.ONCE] = None
+    """Show the rollouts of this step. By default the latest, or with --search every step that was kept."""
 
     synonyms: ClassVar[dict[str, str]] = {"limit": "show"}
 

@@ -13,6 +13,7 @@ from rlvr.evaluation.stats import compare
 from rlvr.files import replacing
 from rlvr.model.adapter import adapter_digest
 from rlvr.reporting.page import RunReport, render
+from rlvr.reporting.page.groups import chosen_groups
 from rlvr.runs.figures import ARMS, Evaluation, lift_record
 from rlvr.runs.folder import DEFAULT, Run
 from rlvr.runs.results import WITHOUT_RUN, main_evaluation, results_of
@@ -64,6 +65,7 @@ def _gather(run: Run, name: str, named: bool) -> RunReport:
         name=name,
         record=run.read() if run.exists else None,
         history=history,
+        groups=chosen_groups(run, history),
         evaluation=evaluation,
         rows=evaluation.rows() if evaluation else [],
         current=[saved for saved in results if not saved.stale_beside(lead)],

@@ -1,20 +1,27 @@
-"""`rlvr samples`: pick the problems of a saved evaluation that are worth reading."""
+"""`rlvr samples`: pick the problems of a saved evaluation, or the groups of a training step, that are worth reading."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from rlvr.api.options import SamplesOptions, takes
 from rlvr.api.resolve import configured
+from rlvr.config import flag
 from rlvr.console import warn
 from rlvr.errors import UserError
-from rlvr.runs.figures import arms_in
+from rlvr.runs.figures import Asked, Attempt, arms_in
 from rlvr.runs.results import ResultFolder, main_evaluation, open_result, outcome, results_of, was_cut_off
-from rlvr.runs.summaries import Sample, Samples
+from rlvr.runs.rollouts import PaidRollout, read_step, saved_steps, why_none
+from rlvr.runs.summaries import Sample, SampledGroup, SampledGroups, Samples
 
 
 @takes(SamplesOptions)
-def samples(options: SamplesOptions) -> Samples:
-    """Read base and tuned completions side by side."""
+def samples(options: SamplesOptions) -> Samples | SampledGroups:
+    """Read base and tuned completions side by side, or what training rewarded."""
     options = configured(options)
+    return _groups(options) if options.rollouts or options.step else _problems(options)
+
+
+def _problems(options: SamplesOptions) -> Samples:
     saved = _evaluation(options)
     if "tuned" not in saved.result and (options.fixed or options.broken):
         raise UserError(
@@ -40,8 +47,50 @@ def _wanted(row: Sample, options: SamplesOptions) -> bool:
         return False
     if options.cut_off and not was_cut_off(row):
         return False
-    texts = (row["id"], row["question"], row["gold"], *(row[arm]["completion"] for arm in arms_in(row)))
-    return not options.search or any(options.search.casefold() in text.casefold() for text in texts)
+    return _holds(options.search, row, [row[arm] for arm in arms_in(row)])
+
+
+def _holds(search: str | None, asked: Asked, attempts: Iterable[Attempt]) -> bool:
+    texts = [asked["id"], asked["question"], asked["gold"], asked.get("source", "")]
+    turns = list(asked.get("history", ()))
+    for attempt in attempts:
+        texts.append(attempt["completion"])
+        turns += attempt.get("turns", ())
+    texts += (str(turn.get("content") or "") for turn in turns)
+    return not search or any(search.casefold() in text.casefold() for text in texts)
+
+
+def _groups(options: SamplesOptions) -> SampledGroups:
+    run = options.folder
+    for name in ("fixed", "broken", "both_wrong", "eval"):
+        if getattr(options, name):
+            raise UserError(f"{flag(name)} is for evaluations, and --rollouts and --step for training. Drop one.")
+    run.read()
+    kept = saved_steps(run)
+    if not kept:
+        raise UserError(f"{run.path}: {why_none(run.history())}")
+    if options.step and options.step not in kept:
+        raise UserError(
+            f"{run.path} holds no rollouts of step {options.step}. Give --step one of: {', '.join(map(str, kept))}."
+        )
+    step = options.step or (None if options.search else kept[-1])
+    groups = [group for each in ([step] if step else reversed(kept)) for group in read_step(run, each)]
+    matches: list[SampledGroup] = []
+    for group in groups:
+        if found := [index for index, each in enumerate(group) if _passes(each, options)]:
+            matches.append({"step": group[0]["step"], "group": group[0]["group"], "match": found[0], "rollouts": group})
+    return {
+        "steps": kept,
+        "step": step,
+        "n": len(groups),
+        "matched": len(matches),
+        "more": max(0, len(matches) - options.show),
+        "groups": matches[: options.show],
+    }
+
+
+def _passes(rollout: PaidRollout, options: SamplesOptions) -> bool:
+    return (rollout["finish"] == "length" or not options.cut_off) and _holds(options.search, rollout, [rollout])
 
 
 def _evaluation(options: SamplesOptions) -> ResultFolder:
@@ -52,7 +101,8 @@ def _evaluation(options: SamplesOptions) -> ResultFolder:
     main = main_evaluation(results, run)
     if main is None:
         again = f"rlvr eval --run {run.path}" if run.exists else "rlvr eval --model MODEL"
-        raise UserError(f"Nothing has been evaluated yet. Run `{again}` first.")
+        meanwhile = " --rollouts shows what training rewarded." if saved_steps(run) else ""
+        raise UserError(f"Nothing has been evaluated yet. Run `{again}` first.{meanwhile}")
     if not name:
         return main
     chosen = next((saved for saved in results if saved.path == saved.path.parent / name), None)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from rlvr.reporting.numbers import interval, percent, points
-from rlvr.runs.figures import Choice, Evaluation, Lift, PassAtK, Perplexity, arms_in, estimate_of
+from rlvr.runs.figures import Choice, Evaluation, Lift, PassAtK, Perplexity, SetLift, arms_in, estimate_of
 from rlvr.types import Estimate
 
 
@@ -19,6 +19,13 @@ class Metric:
     @property
     def row(self) -> list[str]:
         return [self.name, *self.values]
+
+    @property
+    def reading(self) -> str:
+        """Of the change, if there is one."""
+        if not self.change:
+            return ""
+        return "too large to be chance" if self.tone else "may be noise"
 
 
 def tone(gain: Estimate) -> str:
@@ -37,13 +44,34 @@ def rate(name: str, rates: list[float], lift: Lift | None = None) -> Metric:
 
 def of_evaluation(result: Evaluation) -> list[Metric]:
     arms = [result[arm] for arm in arms_in(result)]
+    in_tags = rate("right, in tags", [arm["tags_only"] for arm in arms])
     return [
         rate("pass@1", [arm["pass_at_1"] for arm in arms], result),
-        rate("right, in tags", [arm["tags_only"] for arm in arms]),
+        *([in_tags] if result.get("format", "tags") == "tags" else []),
         rate("cut off", [arm["cut_off"] for arm in arms]),
         rate("no usable answer", [arm["no_answer"] for arm in arms]),
         Metric("mean tokens", [f"{arm['mean_tokens']:.1f}" for arm in arms]),
     ]
+
+
+def of_score(result: SetLift, name: str = "mean score") -> list[Metric]:
+    """Empty without part credit, where it would repeat pass@1. A score has any scale, so it is no percentage."""
+    arms = [result[arm] for arm in arms_in(result)]
+    if "score_lift" not in result and all(arm.get("mean_score") in (None, arm["pass_at_1"]) for arm in arms):
+        return []
+    values = [f"{arm['mean_score']:z.3f}" for arm in arms]
+    if "score_lift" not in result:
+        return [Metric(name, values)]
+    gain = estimate_of(result["score_lift"])
+    return [Metric(name, values, f"{gain.value:+z.3f}", "{:+z.3f} to {:+z.3f}".format(*gain.ci), tone(gain))]
+
+
+def of_sets(result: Evaluation) -> list[Metric]:
+    found = []
+    for name, part in result.get("sets", {}).items():
+        found.append(rate(f"{name} ({part['n']:,})", [part[arm]["pass_at_1"] for arm in arms_in(part)], part))
+        found += of_score(part, f"{name}, mean score")
+    return found
 
 
 def of_passk(result: PassAtK, k: str) -> Metric:

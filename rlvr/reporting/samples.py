@@ -1,13 +1,16 @@
 """The terminal view of single problems: base beside tuned, with each extracted answer marked."""
 
+from collections.abc import Iterable, Mapping, Sequence
+
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from rlvr.console import printable
 from rlvr.reporting.terminal import say, stdout
-from rlvr.runs.figures import Attempt, arms_in
+from rlvr.runs.figures import Asked, Attempt, arms_in, value_of
 from rlvr.runs.summaries import Sample, Samples
+from rlvr.types import Message
 
 SIDE_BY_SIDE = 80
 """The narrowest terminal, in columns, in which two completions are readable side by side."""
@@ -16,8 +19,9 @@ COLOURS = {"fixed": "green", "right": "green", "broken": "red", "wrong": "red"}
 
 
 def show_samples(result: Samples) -> None:
+    scored = has_part_credit(row[arm] for row in result["rows"] for arm in arms_in(row))
     for row in result["rows"]:
-        _show_problem(row)
+        _show_problem(row, scored)
     more = f" {result['more']} more: raise --show to see them." if result["more"] else ""
     say(f"{result['matched']} of {result['n']} problems match in {result['eval']}.{more}")
 
@@ -35,8 +39,26 @@ def brief(answer: str) -> str:
     return line if len(line) <= ANSWER_LENGTH else line[: ANSWER_LENGTH - 1] + "…"
 
 
-def remarks(attempt: Attempt) -> list[str]:
-    found = ["no usable answer" if attempt["answer"] is None else f"answer {brief(attempt['answer'])}"]
+def said(turns: Iterable[Message]) -> list[tuple[str, str]]:
+    """Each turn's role and text."""
+    return [(printable(str(turn.get("role"))), printable(str(turn.get("content") or ""))) for turn in turns]
+
+
+def earlier_turns(attempt: Attempt) -> list[tuple[str, str]]:
+    """A transcript ends with the completion, which is shown apart, with its answer marked."""
+    return said(attempt.get("turns", [])[:-1])
+
+
+def has_part_credit(attempts: Iterable[Attempt]) -> bool:
+    return any(value_of(each) != each["correct"] for each in attempts)
+
+
+def remarks(attempt: Attempt, scored: bool) -> list[str]:
+    found = [f"score {value_of(attempt):z.3g}"] if scored else []
+    if attempt["answer"] is None:
+        found.append("no usable answer")
+    elif attempt["answer"] != attempt["completion"].strip():  # an environment extracts none, and names the whole reply
+        found.append(f"answer {brief(attempt['answer'])}")
     if attempt["finish"] == "length":
         found.append("cut off")
     if error := attempt["error"]:
@@ -44,25 +66,51 @@ def remarks(attempt: Attempt) -> list[str]:
     return found
 
 
-def _show_problem(row: Sample) -> None:
-    label = row["outcome"].replace("_", " "), f"bold {COLOURS.get(row['outcome'], '')}"
-    stdout.print(Text.assemble((f"#{row['index'] + 1} ", "bold"), label, (f"  {printable(row['id'])}", "dim")))
-    stdout.print(Text(printable(row["question"]), overflow="fold"))
-    stdout.print(Text.assemble(("gold: ", "dim"), brief(row["gold"])))
-    arms = arms_in(row)
-    for group in [arms] if stdout.width >= SIDE_BY_SIDE else [[arm] for arm in arms]:
+def show_question(asked: Asked) -> None:
+    if "source" in asked:
+        stdout.print(Text.assemble(("set: ", "dim"), printable(asked["source"])))
+    question = Text(printable(asked["question"]), overflow="fold")
+    stdout.print(_after(said(asked.get("history", ())), "user", question))
+    if asked["gold"]:
+        stdout.print(Text.assemble(("gold: ", "dim"), brief(asked["gold"])))
+
+
+def show_attempts(attempts: Mapping[str, Attempt], scored: bool, notes: Sequence[str] = ()) -> None:
+    """Two at a time, side by side where they fit. A note stands under each one's heading."""
+    columns = [_cells(name, attempt, scored) for name, attempt in attempts.items()]
+    for (heading, _), note in zip(columns, notes, strict=False):
+        heading.append(f"\n{note}")
+    abreast = 2 if stdout.width >= SIDE_BY_SIDE else 1
+    for start in range(0, len(columns), abreast):
+        headings, completions = zip(*columns[start : start + abreast], strict=True)
         grid = Table(box=box.ROUNDED, expand=True, border_style="dim", show_header=False, show_lines=True)
-        for _ in group:
+        for _ in headings:
             grid.add_column(ratio=1, overflow="fold")
-        headings, completions = zip(*(_cells(arm, row[arm]) for arm in group), strict=True)
         grid.add_row(*headings)
         grid.add_row(*completions)
         stdout.print(grid)
     say()
 
 
-def _cells(arm: str, attempt: Attempt) -> tuple[Text, Text]:
+def _show_problem(row: Sample, scored: bool) -> None:
+    label = row["outcome"].replace("_", " "), f"bold {COLOURS.get(row['outcome'], '')}"
+    stdout.print(Text.assemble((f"#{row['index'] + 1} ", "bold"), label, (f"  {printable(row['id'])}", "dim")))
+    show_question(row)
+    show_attempts({arm: row[arm] for arm in arms_in(row)}, scored)
+
+
+def _cells(name: str, attempt: Attempt, scored: bool) -> tuple[Text, Text]:
     verdict = "right" if attempt["correct"] else "wrong"
-    heading = Text.assemble((f"{arm}: ", "bold"), (verdict, COLOURS[verdict]), ", ", ", ".join(remarks(attempt)))
+    about = "".join(f", {remark}" for remark in remarks(attempt, scored))
+    heading = Text.assemble((f"{name}: ", "bold"), (verdict, COLOURS[verdict]), about)
     before, answer, after = around_answer(attempt)
-    return heading, Text.assemble(before, (answer, f"bold underline {COLOURS[verdict]}"), after)
+    completion = Text.assemble(before, (answer, f"bold underline {COLOURS[verdict]}"), after)
+    return heading, _after(earlier_turns(attempt), "assistant", completion)
+
+
+def _after(turns: Sequence[tuple[str, str]], role: str, last: Text) -> Text:
+    """A lone turn needs no role."""
+    if not turns:
+        return last
+    earlier = (Text.assemble((f"{speaker}: ", "cyan"), text, "\n") for speaker, text in turns)
+    return Text.assemble(*earlier, (f"{role}: ", "cyan"), last, overflow="fold")

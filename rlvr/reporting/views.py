@@ -9,6 +9,7 @@ from rlvr.reporting.grades import show_grades
 from rlvr.reporting.judge import show_judge
 from rlvr.reporting.metrics import Metric, rate
 from rlvr.reporting.numbers import p_value, percent, points
+from rlvr.reporting.rollouts import show_groups
 from rlvr.reporting.samples import show_samples
 from rlvr.reporting.terminal import caution, say, table
 from rlvr.runs.figures import Audit, Choice, Contamination, Evaluation, PassAtK, Perplexity, arms_in
@@ -38,6 +39,7 @@ def show_evaluation(result: Evaluation) -> None:
     else:
         say(f"on {size}")
     say()
+    _show_score_and_sets(result)
     table(["", *arms], (metric.row for metric in rates))
     if "tuned" in result:
         say()
@@ -46,6 +48,21 @@ def show_evaluation(result: Evaluation) -> None:
     say(f"samples: {result['samples']}")
     if "report" in result:
         say(f"report: {result['report']}")
+
+
+def _show_score_and_sets(result: Evaluation) -> None:
+    arms = arms_in(result)
+    for score in metrics.of_score(result):
+        for arm, value in zip(arms, score.values, strict=True):
+            say(f"{arm:5} mean score: {value}")
+        if score.change:
+            say(f"score lift: {score.change} (95% interval {score.interval}): {score.reading}", "bold")
+        say()
+    if sets := metrics.of_sets(result):
+        paired = ["lift (95% interval)", ""] if "tuned" in result else []
+        rows = ([*_with_lift(each), each.reading] if paired else each.row for each in sets)
+        table(["set (problems)", *arms, *paired], rows)
+        say()
 
 
 def show_audit(result: Audit) -> None:
@@ -162,7 +179,7 @@ VIEWS: dict[str, Callable[[Any], None]] = {
     "run": show_evaluation,
     "train": show_training,
     "eval": show_evaluation,
-    "samples": show_samples,
+    "samples": lambda result: show_groups(result) if "groups" in result else show_samples(result),
     "grade": show_grades,
     "audit": show_audit,
     "report": show_report,

@@ -4,6 +4,7 @@ from typing_extensions import TypedDict
 
 from rlvr.files import Json
 from rlvr.runs.figures import EvalRow, Evaluation, Lift
+from rlvr.runs.rollouts import Group
 
 
 class Training(TypedDict, total=False):
@@ -45,6 +46,25 @@ class Samples(TypedDict):
     matched: int
     more: int
     rows: list[Sample]
+
+
+class SampledGroup(TypedDict):
+    step: int
+    group: int
+    rollouts: Group
+    match: int
+    """The index of the best paid rollout that the filters let through."""
+
+
+class SampledGroups(TypedDict):
+    steps: list[int]
+    """Those that were kept."""
+    step: int | None
+    """None where all of them were searched."""
+    n: int
+    matched: int
+    more: int
+    groups: list[SampledGroup]
 
 
 class ComparedRun(Lift):

@@ -1,5 +1,6 @@
 """The page in real Chromium, opened from its file."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -87,6 +88,21 @@ def test_text_stays_text_wherever_it_comes_from(visit, folder):
     assert page.evaluate("window.hit") is None
     assert page.evaluate("document.images.length") == 0
     assert page.evaluate("document.scripts.length") == 2
+
+
+def test_transcripts_show_as_text_and_are_searched(visit, game):
+    for path in (game / "evals" / "eval" / "samples.jsonl", game / "rollouts" / "step-000002.jsonl"):
+        path.write_text(path.read_text().replace('"Once more?"', json.dumps(HOSTILE)))
+    page = visit()
+    for section in ("#rollouts details[open]", "#list"):
+        spoken = page.locator(f"{section} .arm", has_text="window.hit").first
+        assert spoken.locator(".turn i").all_text_contents() == ["assistant", "user", "assistant"]
+        assert SPELLED_OUT in spoken.text_content()
+        assert page.locator(f"{section} .history").first.text_content() == "systemPlay fair."
+    assert page.locator(".gold").count() == 0
+    assert page.evaluate("document.images.length") == 0
+    page.fill("#search", "window.hit")
+    assert page.locator("#list article").count() > 0
 
 
 def test_the_policy_stops_a_script_that_is_not_ours(visit, folder):

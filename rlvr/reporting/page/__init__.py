@@ -11,13 +11,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rlvr.config import label
 from rlvr.console import printable
-from rlvr.reporting import lift, metrics
+from rlvr.reporting import lift, metrics, rollouts
 from rlvr.reporting.numbers import interval, p_value, percent, points
 from rlvr.reporting.page import charts, problems, tables
 from rlvr.reporting.page.geometry import lift_axis
 from rlvr.reporting.page.run_report import RunReport
+from rlvr.reporting.samples import has_part_credit
 from rlvr.runs.figures import Audit, PassAtK, estimate_of
+from rlvr.runs.records import flags_in
+from rlvr.runs.rollouts import why_none
 from rlvr.runs.summaries import Comparison
 
 ASSETS = Path(__file__).parent / "assets"
@@ -35,7 +39,9 @@ def render(run: RunReport, others: Sequence[RunReport], comparison: Comparison |
         lstrip_blocks=True,
     )
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    pages.filters |= {show.__name__: show for show in (percent, points, interval, p_value, lift_axis)}
+    pages.filters |= {
+        show.__name__: show for show in (percent, points, interval, p_value, lift_axis, label, has_part_credit)
+    }
     pages.filters["tone"] = lambda record: metrics.tone(estimate_of(record))
     pages.filters["count_of"] = "{:,}".format
     style, script = ((ASSETS / name).read_text(encoding="utf-8") for name in ("report.css", "report.js"))
@@ -47,12 +53,18 @@ def render(run: RunReport, others: Sequence[RunReport], comparison: Comparison |
         comparison=comparison,
         audit=max(run.results(Audit), key=_thoroughness, default=None),
         passk=run.results(PassAtK),
+        part_credit=metrics.of_score(run.lead),
+        sets=metrics.of_sets(run.lead),
+        flags=flags_in(run.history),
+        no_rollouts=why_none(run.history),
         problems=listed,
         labels=problems.LABELS,
         marks=Counter(mark for problem in listed for mark in problem["marks"]),
         charts=charts,
         tables=tables,
         wording=lift,
+        shape=problems,
+        paying=rollouts,
         style=style,
         script=script,
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "

@@ -1,14 +1,15 @@
 """Which charts the page shows. One whose data is missing is left out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle
-from typing import Literal
+from typing import Any
 
 from rlvr.reporting.lift import PARTS
 from rlvr.reporting.page.geometry import Bar, Lines, Series, doubling_axis, round_axis, step_axis
 from rlvr.reporting.page.run_report import RunReport
 from rlvr.runs.figures import Evaluation, PassAtK, arms_in
+from rlvr.runs.records import REWARD, rewards_in
 
 RUN_COLOURS = ("tuned", "amber", "teal", "pink", "olive", "base")
 RATE, NUMBER = "{:.0%}", "{:,g}"
@@ -18,11 +19,23 @@ def training(run: RunReport) -> list[Lines]:
     reward = [_series(run, "reward", "reward")]
     accuracy = [_series(run, "correct", "training rollouts", "base"), _series(run, "validation", "validation")]
     length = [_series(run, "length", "tokens")]
+    part_credit = any(row["score"] != row["correct"] for row in run.history if "score" in row)
+    score = [_series(run, "score", "score")] if part_credit else []
     return [
-        *_by_step("Reward", "The mean over each step's rollouts.", reward, NUMBER),
+        *_by_step("Reward", "The weighted total, as a mean over each step's rollouts.", reward, NUMBER),
         *_by_step("Accuracy", "Rollouts are sampled; validation is greedy.", accuracy, RATE),
+        *_by_step("Score", "The verifier's mean, with part credit.", score, NUMBER),
+        *_each_reward(run),
         *_by_step("Completion length", "Mean tokens in a rollout.", length, NUMBER, least_step=1),
+        *_by_step("Turns", "Mean replies from the model in an episode.", [_series(run, "turns", "turns")], NUMBER),
     ]
+
+
+def _each_reward(run: RunReport) -> Iterator[Lines]:
+    """A chart each, since their scales differ."""
+    for name in dict.fromkeys(name for row in run.history for name in rewards_in(row)):
+        series = [_series(run, REWARD + name, name, "teal")]
+        yield from _by_step(f"Reward: {name}", "Its mean, before its weight.", series, NUMBER)
 
 
 def validation(runs: Sequence[RunReport]) -> list[Lines]:
@@ -46,10 +59,8 @@ def pass_at_k(result: PassAtK) -> Lines:
     return Lines("pass@k", caption, "k", x, y, [Series(arm, arm, curve) for arm, curve in curves.items()])
 
 
-def _series(
-    run: RunReport, key: Literal["reward", "correct", "validation", "length"], name: str, colour: str = "tuned"
-) -> Series:
-    points = [(row["step"], row.get(key)) for row in run.history]
+def _series(run: RunReport, key: str, name: str, colour: str = "tuned") -> Series:
+    points: list[tuple[int, Any]] = [(row["step"], row.get(key)) for row in run.history]
     return Series(name, colour, [(step, value) for step, value in points if value is not None and math.isfinite(value)])
 
 

@@ -6,6 +6,7 @@ from typing import cast
 from rlvr.runs.figures import KINDS, EvalRow, Evaluation
 from rlvr.runs.records import RunRecord, StepRecord
 from rlvr.runs.results import R, ResultFolder
+from rlvr.runs.rollouts import Group
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,8 @@ class RunReport:
     record: RunRecord | None
     """None for a model with no run."""
     history: list[StepRecord]
+    groups: dict[int, list[Group]]
+    """Those of training's that the page shows, by step."""
     evaluation: ResultFolder | None
     """The evaluation that the page leads with."""
     rows: list[EvalRow]

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from rlvr.config import label
 from rlvr.reporting import metrics
 from rlvr.reporting.metrics import Metric
 from rlvr.reporting.page.run_report import RunReport
@@ -13,10 +14,11 @@ from rlvr.runs.figures import Choice, Evaluation, PassAtK, Perplexity, Result
 def scores(run: RunReport) -> Iterator[tuple[str, str, list[Metric]]]:
     """A title, what was measured, and the metrics, for each result. Only the leading evaluation is shown in full."""
     if run.lead:
-        yield "Task, greedy", _about(run.lead, run.lead["n"]), metrics.of_evaluation(run.lead)
+        first, *rest = metrics.of_evaluation(run.lead)
+        yield "Task, greedy", _about(run.lead, run.lead["n"]), [first, *metrics.of_score(run.lead), *rest]
     for other in run.results(Evaluation):
         if other != run.lead:
-            yield "Task, greedy", _about(other, other["n"]), metrics.of_evaluation(other)[:1]
+            yield "Task, greedy", _about(other, other["n"]), metrics.of_evaluation(other)[:1] + metrics.of_score(other)
     for sampled in run.results(PassAtK):
         ks = sorted(sampled["base"]["pass_at_k"], key=int)
         ends = [metrics.of_passk(sampled, k) for k in ks if k in (ks[0], ks[-1])]
@@ -30,7 +32,7 @@ def scores(run: RunReport) -> Iterator[tuple[str, str, list[Metric]]]:
 
 
 def _about(result: Result, size: int, unit: str = "problems") -> str:
-    options = [f"{key} {value}" for key, value in result["options"].items() if key != "data"]
+    options = [f"{key} {_text(value)}" for key, value in result["options"].items() if key != "data"]
     return ", ".join(filter(None, [result.get("data"), f"{size:,} {unit}", *options]))
 
 
@@ -54,7 +56,7 @@ def settings(run: RunReport) -> list[tuple[str, dict[str, str]]]:
         return [("Model", _facts(result["model"])), evaluation] if result else []
     splits = {name: split for name, split in record["data"].items() if isinstance(split, dict)}
     lists = [
-        ("Training", _facts(record["settings"], record["finished"] or {})),
+        ("Training", _facts(_in_force(record["settings"]), record["finished"] or {})),
         ("Model", _facts(result.get("model", record["model"]))),
         evaluation,
         ("Data", {name: f"{split['n']:,} problems, hash {split['hash']}" for name, split in splits.items()}),
@@ -74,12 +76,27 @@ def differences(runs: Sequence[RunReport]) -> dict[str, list[str]]:
     return {key: values for key, values in table.items() if len(set(values)) > 1}
 
 
+def _in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With each extra reward beside its weight, and no limit on turns where there is only one."""
+    rewards, weights = settings.get("reward") or (), settings.get("reward_weight") or ()
+    return {
+        **settings,
+        "data": label(settings["data"]),
+        "reward": [f"{name} × {weight:g}" for name, weight in zip(rewards, weights, strict=False)] or rewards,
+        "reward_weight": None,
+        "max_turns": settings.get("max_turns") if settings.get("tools") or settings.get("env") else None,
+    }
+
+
 def _facts(*records: Mapping[str, Any]) -> dict[str, str]:
     """Settings that were never set are left out."""
-    return {key: _text(value) for record in records for key, value in record.items() if value not in (None, [], ())}
+    unset: tuple[Any, ...] = None, [], (), {}
+    return {key: _text(value) for record in records for key, value in record.items() if value not in unset}
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return _text([f"{key} = {_text(item)}" for key, item in value.items()])
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value)) or "none"
     if isinstance(value, bool):

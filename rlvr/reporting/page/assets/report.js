@@ -21,25 +21,32 @@ function element(tag, className, ...children) {
   return node;
 }
 
-function drawArm({ name, correct, remarks, parts: [before, answer, after] }) {
+function drawTurn([role, ...text]) {
+  return element("span", role === "assistant" ? "turn own" : "turn", element("i", "", role), ...text);
+}
+
+function drawArm({ name, correct, remarks, turns, parts: [before, answer, after] }) {
   const tone = correct ? "good" : "bad";
   const verdict = element("b", tone, correct ? "✓ right" : "✗ wrong");
   const heading = element("p", "", element("b", "", name), verdict, element("span", "muted", remarks));
-  const completion = element("pre", "", before, answer && element("mark", tone, answer), after);
-  return element("div", "arm", heading, completion);
+  const completion = [before, answer && element("mark", tone, answer), after];
+  const text = turns.length ? [...turns, ["assistant", ...completion]].map(drawTurn) : completion;
+  return element("div", "arm", heading, element("pre", "", ...text));
 }
 
-function drawProblem({ number, id, question, gold, marks, arms }) {
+function drawProblem({ number, id, source, history, question, gold, marks, arms }) {
   const heading = element(
     "p",
     "heading",
     element("b", "", `#${number}`),
     ...marks.map((name) => element("span", `pill ${TONES[name] ?? ""}`, labels[name])),
-    element("span", "gold", "gold ", element("b", "", gold)),
+    source && element("span", "pill", source),
+    gold && element("span", "gold", "gold ", element("b", "", gold)),
     element("code", "muted", id),
   );
   const attempts = element("div", "arms", ...arms.map(drawArm));
-  return element("article", "card", heading, element("p", "question", question), attempts);
+  const earlier = history.length ? element("pre", "history", ...history.map(drawTurn)) : "";
+  return element("article", "card", heading, earlier, element("p", "question", question), attempts);
 }
 
 function show(wanted) {
@@ -59,8 +66,12 @@ function show(wanted) {
 }
 
 function searchText(problem) {
-  const { id, question, gold, arms } = problem;
-  problem.text ??= [id, question, gold, ...arms.map((arm) => arm.parts.join(""))].join("\n").toLowerCase();
+  if (problem.text === undefined) {
+    const { id, source, history, question, gold, arms } = problem;
+    const turns = [...history, ...arms.flatMap((arm) => arm.turns)].map(([, text]) => text);
+    const completions = arms.map((arm) => arm.parts.join(""));
+    problem.text = [id, source, question, gold, ...turns, ...completions].join("\n").toLowerCase();
+  }
   return problem.text;
 }
 
