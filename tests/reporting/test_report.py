@@ -208,11 +208,12 @@ def test_runs_that_cannot_be_compared_are_refused(rlvr, folder):
     rlvr("report", "--compare", folder).fails_with("twice")
 
 
-def test_the_views_import_no_torch_and_run_no_verifier(python, folder, tmp_path):
+def test_the_views_import_no_torch_and_run_no_verifier(python, folder, trained, tmp_path):
     (tmp_path / "mine.py").write_text("open('ran', 'w')")
     edit_settings(folder, verifier=f"{tmp_path / 'mine.py'}:check")
     copy(folder, "b")
-    calls = "main(['samples']); main(['report', '--compare', 'b'])"
+    shutil.copytree(trained / "rollouts", folder / "rollouts")
+    calls = "main(['samples']); main(['samples', '--rollouts']); main(['report', '--compare', 'b'])"
     done = python("-c", f"import sys; from rlvr.cli import main; {calls}; assert 'torch' not in sys.modules")
     assert done.code == 0, done.err
     assert not (tmp_path / "ran").exists()

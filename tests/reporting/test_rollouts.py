@@ -97,9 +97,3 @@ def test_the_page_has_a_curve_for_each_reward_and_groups_from_first_to_last(rlvr
         assert part in text
     assert "<h3>Score</h3>" not in markup(outcome)
     assert "<h3>Turns</h3>" not in markup(outcome)
-
-
-def test_rollouts_are_read_without_torch(python, run):
-    calls = "main(['samples', '--rollouts']); main(['report'])"
-    done = python("-c", f"import sys; from rlvr.cli import main; {calls}; assert 'torch' not in sys.modules")
-    assert done.code == 0, done.err
