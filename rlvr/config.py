@@ -102,7 +102,7 @@ class ModelSettings(Strict):
 
 class DataSettings(Strict):
     data: Annotated[Sources, Role.CONTENT] = ""
-    """gsm8k, demo, another built-in name, a hub id, a file, or a folder of splits. Repeat it to mix sets."""
+    """A file, a folder of splits, a hub id, reasoning-gym:TASK, or gsm8k, demo and the like. Repeat it to mix."""
     question_column: str | None = None
     """The column that holds the question, if its name is unusual."""
     answer_column: str | None = None

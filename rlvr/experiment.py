@@ -56,7 +56,7 @@ def _recorded(names: Mapping[str, Any], verifier: str) -> Any:
     if file == str(Path(names["__file__"]).resolve()):
         return None if function in ("is_correct", "extract_answer") else function_in(names, function)
     if verifier not in ("number", "text", "math"):
-        raise UserError(f"The run's verifier, {verifier}, runs code. To agree, set it as VERIFIER in rewards.py.")
+        raise UserError(f"is_correct cannot stand for the run's verifier, {verifier}. Set VERIFIER in rewards.py.")
     return verifier
 
 

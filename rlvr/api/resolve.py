@@ -35,6 +35,7 @@ from rlvr.runs.records import RunRecord
 from rlvr.runs.results import WITHOUT_RUN
 from rlvr.task import sources_of
 from rlvr.training.resuming import previous
+from rlvr.training.trl_table import as_settings
 
 Given = TypeVar("Given", bound=Options, covariant=True)
 
@@ -113,7 +114,7 @@ def _layers(options: Options) -> list[Json]:
         raise UserError("The defaults lie over a preset, and cannot name one. Pass it as preset= or --preset.")
     defaults = build(Settings, options.defaults or {}, " in the defaults").given
     flags = {key: value for key, value in options.given.items() if key != "defaults"}
-    return [_portable(_respelled(layer, options)) for layer in (defaults, _read_config(options), flags)]
+    return [_portable(as_settings(_respelled(layer, options))) for layer in (defaults, _read_config(options), flags)]
 
 
 def _merged(options: O, *layers: Json) -> O:

@@ -72,7 +72,7 @@ def summarise(rows: Sequence[EvalRow]) -> Evaluation:
     return {
         **figures,
         "detectable": detectable(lift),
-        "identical": fmean(row["base"]["completion"] == row["tuned"]["completion"] for row in rows),
+        "identical": fmean(_said(row["base"]) == _said(row["tuned"]) for row in rows),
         "split": {part: sum(map(_gain, members)) / len(rows) for part, members in parts.items()},
         "flagged": None if rows[0]["flagged"] is None else len(rows) - len(clean),
         "unflagged": lift_record(paired(clean)) if clean else None,
@@ -115,6 +115,10 @@ def _arm(attempts: Sequence[Attempt]) -> EvalArm:
         "mean_tokens": fmean(each["tokens"] for each in attempts),
         "verifier_errors": sum(each["error"] is not None for each in attempts),
     }
+
+
+def _said(attempt: Attempt) -> object:
+    return attempt.get("turns", attempt["completion"])
 
 
 def _part(row: EvalRow) -> str:

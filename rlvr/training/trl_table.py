@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rlvr.config import Settings
+from rlvr.config import Settings, build, flag
 from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json
@@ -34,19 +34,24 @@ CHOICES = {
     "multi_objective_aggregation": ("sum_then_normalize", "normalize_then_sum"),
     "importance_sampling_level": ("token", "sequence"),
 }
+SETTINGS = {
+    "learning_rate": "lr",
+    "warmup_steps": "warmup_steps",
+    "max_steps": "steps",
+    "loss_type": "loss",
+    "beta": "beta",
+    "seed": "seed",
+    "num_generations": "generations",
+}
+"""Fields that are settings of ours under another name, and become those."""
 FLAGS = {
-    "learning_rate": "--lr",
-    "warmup_steps": "--warmup-steps",
-    "max_steps num_train_epochs": "--steps",
-    "loss_type": "--loss",
-    "beta": "--beta",
-    "seed data_seed": "--seed",
+    "num_train_epochs": "--steps",
+    "data_seed": "--seed",
     "temperature": "--temperature",
     "top_p": "--top-p",
     "max_completion_length": "--max-tokens",
     "max_tool_calling_iterations": "--max-turns",
     "chat_template_kwargs": "--thinking",
-    "num_generations": "--generations",
     "generation_batch_size": "--prompts-per-step",
     "per_device_train_batch_size gradient_accumulation_steps auto_find_batch_size": "--micro-batch",
     "reward_weights": "--reward-weight",
@@ -77,6 +82,17 @@ REASONS = {
     "*": "rlvr's step would ignore it or break on it",
 }
 """The first pattern that matches gives the reason."""
+
+
+def as_settings(layer: Json) -> Json:
+    """A layer of choices, with the table's fields that are settings of ours moved out of it."""
+    table = layer.get("trl", {})
+    moved = {SETTINGS[name]: value for name, value in table.items() if name in SETTINGS}
+    for name, value in moved.items():
+        if layer.get(name, value) != value:
+            raise UserError(f"{flag(name)} is {layer[name]}, and --trl sets it to {value}. Give only one of them.")
+    rest = {name: value for name, value in table.items() if name not in SETTINGS}
+    return layer | build(Settings, moved, " in --trl").given | {"trl": rest} if moved else layer
 
 
 def as_kept(table: Mapping[str, Any]) -> Json:
@@ -129,8 +145,8 @@ def _check_name(name: str, known: list[str]) -> None:
         close = difflib.get_close_matches(name, known, n=1)
         hint = f"Did you mean `{close[0]}`?" if close else f"--trl takes {', '.join(working)}."
         raise UserError(f"TRL's GRPOConfig has no field `{name}`. {hint}")
-    if flag := next((flag for names, flag in FLAGS.items() if _among(name, names)), None):
-        raise UserError(f"--trl cannot set `{name}`, which rlvr decides. Use {flag} instead.")
+    if ours := next((ours for names, ours in FLAGS.items() if _among(name, names)), None):
+        raise UserError(f"--trl cannot set `{name}`, which rlvr decides. Use {ours} instead.")
     if not _among(name, WORKING):
         reason = next(reason for names, reason in REASONS.items() if _among(name, names))
         raise UserError(f"--trl cannot set `{name}`: {reason}. Leave it out.")

@@ -83,7 +83,7 @@ def played(tmp_path_factory, guesser):
         tiny.write_rows(root / f"{thing}s.jsonl", rows)
     task = {"data": ["hats.jsonl", "cups.jsonl"], "env": "game.py:Game", "max_tokens": 48}
     with chdir(root), redirect_stderr(io.StringIO()) as progress:
-        train(model=guesser, **task, steps=2, prompts_per_step=2, validate_every=0, lr=5e-3, on_trouble="warn")
+        train(model=guesser, **task, steps=2, prompts_per_step=2, validate_every=0, lr=5e-3)
         main(["eval", "--trust-run"])
     return root / "grpo-reasoner", progress.getvalue()
 

@@ -78,6 +78,13 @@ def test_keywords_merge_with_the_defaults_by_key():
     assert resolve(options).settings.trl == {"optim": "sgd", "delta": None}
 
 
+def test_a_field_that_is_a_setting_of_ours_sets_it():
+    settings = resolve(TrainOptions(defaults={"trl": {"learning_rate": 0.5, "beta": 0.1}}, beta=0.2)).settings
+    assert (settings.lr, settings.beta, settings.trl) == (0.5, 0.2, {})
+    with pytest.raises(UserError, match="only one"):
+        resolve(TrainOptions(trl={"max_steps": 5}, steps=6))
+
+
 @pytest.mark.parametrize(
     ("table", "words"),
     [
@@ -113,5 +120,5 @@ def test_a_refusal_comes_before_the_weights(pair, word, train):
 
 
 def test_every_pattern_names_a_field_of_the_installed_trl():
-    patterns = " ".join([trl_table.WORKING, *trl_table.FLAGS, *trl_table.REASONS]).split()
+    patterns = " ".join([trl_table.WORKING, *trl_table.SETTINGS, *trl_table.FLAGS, *trl_table.REASONS]).split()
     assert [pattern for pattern in patterns if not matching(FIELDS, pattern)] == []
