@@ -55,17 +55,17 @@ def caller(tmp_path_factory):
     """Knows how to call the tool and repeat its result, but usually guesses instead."""
     tokenizer, rng = tiny.make_tokenizer(TOOL_CHAT), random.Random(0)
     tokenizer.add_tokens([OPEN, CLOSE, "<|tool|>", "secret"])
-    network = tiny.make_network(tokenizer, initializer_range=0.05)
+    network = tiny.make_network(tokenizer, initializer_range=0.05, hidden_size=64, head_dim=16)
     optimiser = torch.optim.AdamW(network.parameters(), lr=3e-3)
 
     def lesson(row):
-        number = rng.randint(1, 9)
+        number = rng.choice([1, 4, 7, 9])
         call = f"{OPEN}{row['question'].split()[3]}{CLOSE}<|end|><|tool|>{number}<|end|><|assistant|>"
         reply = f"{call * (rng.random() < 0.3)}<answer>{number}</answer>"
         return f"secret<|user|>{row['question']}<|end|><|assistant|>{reply}<|end|>"
 
-    for _ in range(120):
-        batch = tokenizer([lesson(row) for row in rng.sample(ROWS, 32)], return_tensors="pt", padding=True)
+    for _ in range(300):
+        batch = tokenizer([lesson(row) for row in rng.sample(ROWS, 16)], return_tensors="pt", padding=True)
         network(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss.backward()
         optimiser.step()
         optimiser.zero_grad()
@@ -78,7 +78,7 @@ def caller(tmp_path_factory):
 def test_a_tiny_model_learns_to_call_a_tool_that_it_needs(caller, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     task = {"data": ROWS, "tools": [secret]}
-    result = library.run(model=caller, **task, instruction="", max_tokens=16, steps=12, lr=2e-3, temperature=1)
+    result = library.run(model=caller, **task, instruction="", max_tokens=16, steps=16, lr=3e-3, temperature=1)
     assert result["base"]["pass_at_1"] < 0.5 < 0.9 < result["tuned"]["pass_at_1"]
     assert result["lift_ci"][0] > 0
     for row in read_rows(Path(result["samples"])):
