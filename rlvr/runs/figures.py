@@ -24,6 +24,8 @@ class Result(TypedDict, total=False):
     """Those that make it differ from the headline."""
     model: ModelRecord
     adapter: str | None
+    base_adapter: str
+    """Only where the base arm is the adapter that training started from: its digest."""
     backend: str
     samples: str
     data: str
