@@ -42,6 +42,7 @@ def open_trainer(plan: Plan, policy: Policy, output: Path, schedule: Schedule | 
     arguments = trl_arguments(plan, policy, output)
     config = GRPOConfig(**arguments)
     config._n_gpu = min(config.n_gpu, 1)  # a process that sees more would use DataParallel, which TRL refuses
+    exact = {weight: weight.data for weight in policy.network.parameters() if weight.requires_grad}
     trainer = type("Trainer", (Step, policy.scoring, GRPOTrainer), {})(
         policy,
         reward_funcs=reward_functions(plan),
@@ -51,8 +52,8 @@ def open_trainer(plan: Plan, policy: Policy, output: Path, schedule: Schedule | 
     )
     check_kept(arguments, trainer.args)
     trainer.remove_callback(PrinterCallback)
-    for weight in policy.network.parameters():
-        if weight.requires_grad:  # on 4-bit weights TRL casts the adapter to bf16, which loses small updates
-            weight.data = weight.data.float()
+    for weight, value in exact.items():
+        # On 4-bit weights TRL casts the adapter to bf16, which rounds a starting one and loses small updates.
+        weight.data = value.to(weight.device).float()
     with policy.sampler() as rollouts.engine:
         yield trainer
