@@ -38,6 +38,9 @@ class Impostors:
     def __init__(self, network: Any) -> None:
         self._live = [weight for weight in network.parameters() if weight.requires_grad]
         self._earlier: list[Weights] = []
+        # A fresh adapter is the base. One that training starts from is not, and a stuck sampler would keep it.
+        trained = any(weight.any() for name, weight in network.named_parameters() if "lora_B" in name)
+        self._start = [[weight.detach().to("cpu", copy=True) for weight in self._live]] if trained else []
 
     def identify(self, gap: float, measure: Callable[[], float]) -> Impostor | None:
         """Call once a step, before the update. `measure` gives a gap under the network's present weights."""
@@ -49,7 +52,7 @@ class Impostors:
 
     def _closest(self, live: Weights, measure: Callable[[], float]) -> tuple[Impostor, Weights] | None:
         candidates: list[tuple[Impostor, Weights]] = [("base", [torch.zeros(())] * len(live))]
-        candidates += [("earlier adapter", weights) for weights in self._earlier]
+        candidates += [("earlier adapter", weights) for weights in self._earlier + self._start]
         best, least = None, CLOSER * measure()
         try:
             for candidate in candidates:
