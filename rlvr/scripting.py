@@ -13,6 +13,7 @@ from rlvr.api.inputs import open_base, open_prompter, open_splits, open_task, op
 from rlvr.api.options import EvalOptions, TrainOptions
 from rlvr.api.resolve import Job, resolve
 from rlvr.config import build, plain
+from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Probed
 from rlvr.evaluation.lift import attempt
@@ -68,6 +69,11 @@ class ScriptModel:
             verifier = None if splits.kind == "code" else open_verifier(settings, splits, Consent())
             world = open_world(settings, Consent())
             self._prompter = open_prompter(self._job, model, splits, verifier, world.schemas if world else None)
+        if self._job.record and self._job.record.get("start_adapter"):
+            warn(
+                "This run started from an adapter, and fast_generate with no lora_request is the bare model. "
+                f'For the base arm, pass load_lora("{Run(DEFAULT).start}").'
+            )
         self._adapters: dict[tuple[Path, str | None], Adapter] = {}
         self.tokenizer = self._prompter.tokenizer
 
@@ -150,7 +156,8 @@ def pass_at_1(use_lora: bool, n: int | None, experiment: Json) -> float:
     task = open_task(job)
     model, decoding = task.prompter.model, task.prompter.decoding(job.settings.max_tokens)
     adapter = open_tuned(job, model) if use_lora else None
-    attempts = attempt(open_weights(job, model, adapter), adapter, task, task.splits.test[:n], decoding)
+    weights = open_weights(job, model, adapter)
+    attempts = attempt(weights, adapter or weights.start, task, task.splits.test[:n], decoding)
     return fmean(each["correct"] for each in attempts)
 
 

@@ -90,6 +90,7 @@ def _train_controls(job: Job[AuditOptions], record: RunRecord) -> None:
         "steps": record["finished"]["adapter_step"] if record["finished"] else trained["steps"],
         "revision": record["model"]["revision"],
         "model": settings.model,
+        "start_adapter": job.options.folder.start if record.get("start_adapter") else None,
         "data": settings.data if plain(settings.data) == trained["data"] else trained["data"],  # which may be an object
         **{name: getattr(settings, name) for name in CODE},
         "reward": None,

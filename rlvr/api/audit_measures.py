@@ -73,14 +73,15 @@ class Measures:
                 tasks[name] = replace(self.task, prompter=Prompter(model, prompt))
         for name, task in tasks.items():
             try:
-                scores[name] = fmean(self._solved(task, splits.validation[: self.job.options.limit]).values())
+                problems = splits.validation[: self.job.options.limit]
+                scores[name] = fmean(self._solved(task, problems, self.weights.start).values())
                 note(f"Base model on validation, {name}: {scores[name]:.1%}")
             except UserError as error:
                 note(f"Leaving out the {name} prompt. {error}")
         if len(scores) < 2:
             return not_run("No other prompt suits this task and fits the model's context.")
         best = max(scores, key=scores.__getitem__)
-        rival = self._solved(tasks[best], self.problems)
+        rival = self._solved(tasks[best], self.problems, self.weights.start)
         return auditing.weak_baseline(
             self.lift, compare(rival, solved(self.rows, "tuned")), best, fmean(rival.values())
         )
@@ -126,7 +127,7 @@ class Measures:
         try:
             adapter = open_adapter(self.job.options.folder.controls / name / "lora", self.weights.model)
             control = self._solved(self.task, self.problems, adapter)
-        except DeadAdapter:  # a reward that never varied taught nothing, which leaves the base model
+        except DeadAdapter:  # a reward that never varied taught nothing, which leaves the base arm
             control = base
         return auditing.control(self.lift, compare(base, control), compare(control, tuned), reward)
 
@@ -138,6 +139,6 @@ class Measures:
             kept["run"] = self.job.run.path
         return build(kind, only(kind, kept) | changes)
 
-    def _solved(self, task: Task, problems: Sequence[Problem], adapter: Adapter | None = None) -> dict[int, bool]:
+    def _solved(self, task: Task, problems: Sequence[Problem], adapter: Adapter | None) -> dict[int, bool]:
         attempts = attempt(self.weights, adapter, task, problems, task.prompter.decoding(self.job.settings.max_tokens))
         return {index: each["correct"] for index, each in enumerate(attempts)}

@@ -19,6 +19,7 @@ from rlvr.runs.folder import Run
 from rlvr.runs.summaries import Diagnosis, Doctor
 from rlvr.task import splits_of
 from rlvr.training import memory
+from rlvr.training.start import locate, open_start
 
 
 @takes(DoctorOptions)
@@ -39,6 +40,8 @@ def doctor(options: DoctorOptions) -> Doctor:
         _examine("model", lambda: _model(settings)),
         _examine("data", lambda: _data(settings)),
     ]
+    if settings.start_adapter:
+        checks.append(_examine("adapter", lambda: _start(settings, job.run)))
     if job.options.smoke and all(check["ok"] for check in checks):
         checks.append(_examine("smoke test", lambda: _smoke(job)))
     return {"ok": all(check["ok"] for check in checks), "checks": checks}
@@ -109,6 +112,12 @@ def _packages() -> str:
 def _model(settings: Settings) -> str:
     model = open_model(settings)
     return f"{model.name} at {model.revision[:10]}, context {model.context}"
+
+
+def _start(settings: Settings, run: Run | None) -> str:
+    path = locate(str(settings.start_adapter), run)
+    open_start(path, open_model(settings), hardware.training_backend(settings.backend))
+    return f"training starts from {path}: rank {settings.rank}, alpha {settings.alpha}"
 
 
 def _data(settings: Settings) -> str:

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rlvr.api.inputs import open_base, open_prompter, open_tuned
+from rlvr.api.inputs import open_base, open_prompter, open_run_start, open_tuned
 from rlvr.api.options import EvalOptions, ExportOptions, takes
 from rlvr.api.resolve import configured, resolve
 from rlvr.config import Role, Settings, build
@@ -12,6 +12,7 @@ from rlvr.console import note, warn
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import PROBE
 from rlvr.files import write_json
+from rlvr.model.adapter import DeadAdapter
 from rlvr.reporting.card import model_card
 from rlvr.runs.results import results_in
 from rlvr.runs.summaries import Export
@@ -38,6 +39,7 @@ def export(options: ExportOptions) -> Export:
         warn("The adapter was trained on 4-bit weights and is merged into unquantised ones, so scores may differ.")
     model = open_base(job)
     adapter, prompter = open_tuned(job, model), open_prompter(job, model)
+    start = open_run_start(job, model)
     assert adapter is not None  # a run has one, or has been refused
     from rlvr.model.merge import merge
 
@@ -45,7 +47,9 @@ def export(options: ExportOptions) -> Export:
     with TemporaryDirectory(dir=output.parent, prefix=".export-") as scratch:
         folder = Path(scratch) / "model"
         note(f"Merging on the CPU, in float32, and saving as {options.dtype}")
-        check = merge(model, adapter, prompter.encode(prompter.text(Problem(PROBE))), folder, options.dtype)
+        check = merge(model, adapter, prompter.encode(prompter.text(Problem(PROBE))), folder, options.dtype, start)
+        if start and check.effect == 0:
+            raise DeadAdapter(adapter.path, "it gives the same logits as the starting adapter")
         if check.error > max(MOST_LOST * check.effect, 1e-5):
             raise UserError(
                 f"In {options.dtype} the merged logits miss base plus adapter by {check.error:.2g} on average, and "

@@ -15,6 +15,7 @@ from rlvr.evaluation.arms import Probed, Weights
 from rlvr.evaluation.cache import Cached
 from rlvr.files import Json
 from rlvr.model import Adapter, Model, open_adapter, open_engine, open_model
+from rlvr.model.adapter import DeadAdapter, adapter_digest
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import Verifier
 from rlvr.rewards.golds import check_verifier
@@ -118,14 +119,30 @@ def open_tuned(job: Job[Any], model: Model) -> Adapter | None:
     return open_adapter(job.run.lora, model)
 
 
+def open_run_start(job: Job[Any], model: Model) -> Adapter | None:
+    """The run's own copy of the adapter that it began from."""
+    if not (job.run and job.record and (recorded := job.record.get("start_adapter"))):
+        return None
+    if adapter_digest(job.run.start) != recorded:
+        raise UserError(
+            f"{job.run.start} no longer holds the adapter that this run started from, which is its base arm. "
+            f"Copy it there again from {job.record['settings']['start_adapter']}."
+        )
+    return open_adapter(job.run.start, model, may_be_blank=True)
+
+
 def open_weights(job: Job[Any], model: Model, adapter: Adapter | None) -> Weights:
     """The engine starts only when something has to be computed."""
-    backend = hardware.evaluation_backend(job.settings.backend)
+    backend, start = hardware.evaluation_backend(job.settings.backend), open_run_start(job, model)
+    if adapter and start and adapter.digest == start.digest:  # its saved completions would pass no probe
+        raise DeadAdapter(adapter.path, "it is the run's starting adapter, which is the base arm")
     note(f"Back end: {backend}, on {hardware.describe()}.")
-    engine = Probed(open_engine(model, job.settings, adapter), model)
+    if start:
+        note(f"The base arm is the starting adapter, in {start.path}.")
+    engine = Probed(open_engine(model, job.settings, adapter or start), model, start)
     identity = {key: value for key, value in model.record.items() if key != "name"} | {"backend": backend}
     saved = job.run.completions if job.run else job.evals / ".completions.jsonl"
-    return Weights(model, adapter, backend, engine, Cached(engine, saved, identity, job.options.fresh))
+    return Weights(model, adapter, backend, engine, Cached(engine, saved, identity, job.options.fresh), start)
 
 
 def _check_trusted(job: Job[Any], settings: Settings, names: Collection[str]) -> None:

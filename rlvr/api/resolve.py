@@ -27,6 +27,7 @@ from rlvr.config import (
 from rlvr.data import BUILT_IN, Mix, Rows
 from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.model.adapter import adapter_digest
 from rlvr.rewards.load import is_own
 from rlvr.rewards.user_function import user_function
 from rlvr.runs.folder import Run
@@ -34,6 +35,7 @@ from rlvr.runs.records import RunRecord
 from rlvr.runs.results import WITHOUT_RUN
 from rlvr.task import sources_of
 from rlvr.training.resuming import previous
+from rlvr.training.start import implied_settings, locate
 
 Given = TypeVar("Given", bound=Options, covariant=True)
 
@@ -68,6 +70,8 @@ def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
     if not (trains or alone):
         record = run.read()
         defaults = _beside_run(defaults, record, has_data="data" in file | flags)
+        if "adapter" in file and _is_start(file["adapter"], record):  # the file also serves training
+            del file["adapter"]
         options = _merged(options, defaults, file, flags)
     chosen = only(Settings, layered(defaults, file, flags))
     asked = options.given.get("preset", "auto")
@@ -79,6 +83,8 @@ def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
         start = preset_layer(preset, chosen.get("data")) | only({"chat_turns"}, carried["settings"] if carried else {})
         if alone and asked == "auto" and chosen.get("data", "demo") != "demo":
             start = start | {"shots": 0}  # other data may have no train split to take an example from
+        if trains and chosen.get("start_adapter"):
+            start = start | _portable(implied_settings(locate(chosen["start_adapter"], run), chosen))
     return Job(options, build(Settings, layered(start, chosen)), chosen, preset, None if alone else run, record)
 
 
@@ -127,6 +133,8 @@ def _read_config(options: Options) -> Json:
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read --config {path}: {error}. It should be a UTF-8 TOML file.") from None
     spellings = {"json": "as_json", "limit": "train_limit"}
+    if isinstance(options, DoctorOptions):  # which checks what training would do
+        spellings["adapter"] = "start_adapter"
     values, where = {spellings.get(key, key.replace("-", "_")): value for key, value in file.items()}, f" in {path}"
     if consent := sorted(EvalOptions.named(Role.CONSENT) & values.keys()):
         raise UserError(f"No file can agree to run code. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}.")
@@ -152,6 +160,8 @@ def _portable(layer: Json) -> Json:
     layer = dict(layer)
     if "model" in layer:
         layer["model"] = _absolute(layer["model"])
+    if layer.get("start_adapter"):  # even if it has gone, since the run knows it by this path
+        layer["start_adapter"] = str(Path(layer["start_adapter"]).expanduser().resolve())
     if "data" in layer:
         sources = sources_of(layer["data"])
         layer["data"] = Mix(map(_source, sources)) if isinstance(sources, Mix) else _source(sources)
@@ -187,6 +197,11 @@ def _beside_run(defaults: Json, record: RunRecord, has_data: bool) -> Json:
             "test split is not at hand. Restore it, or name the problems to test on with --data."
         )
     return only({*code, "data"}, defaults)
+
+
+def _is_start(adapter: Path, record: RunRecord) -> bool:
+    path, recorded = adapter.expanduser().resolve(), record.get("start_adapter")
+    return bool(recorded) and (str(path) == record["settings"]["start_adapter"] or adapter_digest(path) == recorded)
 
 
 def _as_trained(record: RunRecord) -> Json:

@@ -28,6 +28,7 @@ from rlvr.training import checkpoints, memory
 from rlvr.training.plan import Plan, make_plan
 from rlvr.training.policy import open_backend
 from rlvr.training.resuming import describe, is_under_way, previous, resume_point
+from rlvr.training.start import locate, open_start
 from rlvr.types import Splits
 
 
@@ -46,7 +47,9 @@ def train_job(job: Job[TrainOptions], prompt: Prompt | None = None) -> Training:
     return work() if harmless or job.options.same_process or hardware.world_size() > 1 else call_apart(work)
 
 
-def prepare(settings: Settings, consent: CodeConsent, backend: str, prompt: Prompt | None = None) -> Plan:
+def prepare(
+    settings: Settings, consent: CodeConsent, backend: str, prompt: Prompt | None = None, run: Run | None = None
+) -> Plan:
     """Quick checks come first, and no weights load here."""
     if settings.report_to != "none" and find_spec(settings.report_to) is None:
         raise UserError(f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}")
@@ -61,9 +64,10 @@ def prepare(settings: Settings, consent: CodeConsent, backend: str, prompt: Prom
         )
     open_backend(backend)  # before the tokenizer, which imports Transformers
     model = open_model(settings)
+    start = open_start(locate(str(settings.start_adapter), run), model, backend) if settings.start_adapter else None
     code, tools = splits.kind == "code", world.schemas if world else ()
     prompt = prompt or design_prompt(model, settings, splits.train, code=code, verifier=verifier, tools=tools)
-    return make_plan(settings, Task(splits, Prompter(model, prompt), verifier, shaping, world))
+    return make_plan(settings, Task(splits, Prompter(model, prompt), verifier, shaping, world), start)
 
 
 def _shaping(settings: Settings, splits: Splits) -> tuple[Shaping, ...]:
@@ -88,7 +92,9 @@ def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Train
     if hardware.gpus():
         fits, estimate = memory.assess(settings, backend)
         (note if fits else warn)(estimate)
-    plan = prepare(settings, options, backend, old["prompt"] if old else prompt)
+    plan = prepare(settings, options, backend, old["prompt"] if old else prompt, run)
+    if plan.start:
+        note(f"Starting from the adapter in {plan.start.adapter.path}: rank {settings.rank}, alpha {settings.alpha}.")
     command = command_line("train", {"preset": job.preset} | job.chosen | only(CodeConsent, options.given))
     record = describe(plan, backend, job.preset, command)
 
@@ -96,14 +102,18 @@ def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Train
         if options.overwrite and not is_under_way(run, record):
             old = None
             if writes:
-                run.clear()
+                _clear(run, plan, record)
         else:
             old = previous(run)  # again, since another trainer may have written
         if old and old["prompt"] != record["prompt"]:  # a run goes on with its own, whatever this release would write
             record["prompt"] = old["prompt"]
-            plan = make_plan(settings, replace(plan.task, prompter=Prompter(plan.model, old["prompt"])))
+            plan = make_plan(settings, replace(plan.task, prompter=Prompter(plan.model, old["prompt"])), plan.start)
         start = resume_point(run, old, record) if old else None
         record["finished"] = done = old["finished"] if old else None
+        if plan.start and writes:
+            if not run.exists:  # a folder with a start and no record would be taken for someone else's
+                run.write(record)
+            checkpoints.keep_start(run, plan.start.adapter)
         if old and done and done["steps"] == settings.steps and run.lora.exists():
             note(f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on.")
             if writes:  # the same files may have new paths
@@ -112,6 +122,16 @@ def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Train
         else:
             _carry_out(plan, backend, run, record, start)
     return _summary(run) if writes else {}
+
+
+def _clear(run: Run, plan: Plan, record: RunRecord) -> None:
+    """The start may be among what goes, so it is copied first. The record then leads a repeat to the copy."""
+    if plan.start is None:
+        run.clear()
+        return
+    checkpoints.keep_start(run, plan.start.adapter)
+    run.clear(but=run.start)
+    run.write(record)
 
 
 def _carry_out(plan: Plan, backend: str, run: Run, record: RunRecord, start: checkpoints.Checkpoint | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from rlvr.errors import UserError
 from rlvr.model import Adapter, Decoding, Engine, Generator, Model, Query, Request, Sample
 from rlvr.model.adapter import DeadAdapter
 from rlvr.runs.figures import ArmName
@@ -15,11 +16,16 @@ SAME = 1e-5
 
 
 class Probed:
-    """An engine that serves an adapter only after showing that it changes the log-probabilities."""
+    """An engine that serves an adapter only after showing that it changes the log-probabilities.
 
-    def __init__(self, engine: Engine, model: Model) -> None:
+    Where training began from a `start`, any other adapter must also differ from that.
+    """
+
+    def __init__(self, engine: Engine, model: Model, start: Adapter | None = None) -> None:
         self._engine, self._model, self.longest_query = engine, model, engine.longest_query
+        self._start = start
         self._active: set[Adapter] = set()
+        self._scores: dict[Adapter | None, list[float]] = {}
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         for adapter in {request.adapter for request in requests}:
@@ -36,12 +42,24 @@ class Probed:
     def prove_active(self, adapter: Adapter | None) -> None:
         if adapter is None or adapter in self._active:
             return
-        ids = tuple(self._model.tokenizer.encode(PROBE))[: self._model.context - 1]
-        query = [Query(ids[:1], ids[1:])]
-        tuned, base = (dict(self._engine.score(query, each))[0] for each in (adapter, None))
-        if not max(abs(a - b) for a, b in zip(base, tuned, strict=True)) > SAME:
+        if adapter == self._start:
+            if not adapter.blank and self._same(adapter, None):
+                raise UserError(
+                    f"This engine gives the same log-probabilities with the starting adapter in {adapter.path} as "
+                    "without, so the lift would not be over that adapter. Try another --backend."
+                )
+        elif self._same(adapter, None):
             raise DeadAdapter(adapter.path, "this engine gives the same log-probabilities with it as without")
+        elif self._start and self._same(adapter, self._start):
+            raise DeadAdapter(adapter.path, "it gives the same log-probabilities as the starting adapter")
         self._active.add(adapter)
+
+    def _same(self, first: Adapter, second: Adapter | None) -> bool:
+        ids = tuple(self._model.tokenizer.encode(PROBE))[: self._model.context - 1]
+        for each in (first, second):
+            if each not in self._scores:
+                self._scores[each] = dict(self._engine.score([Query(ids[:1], ids[1:])], each))[0]
+        return not max(abs(a - b) for a, b in zip(self._scores[first], self._scores[second], strict=True)) > SAME
 
 
 @dataclass(frozen=True)
@@ -54,10 +72,12 @@ class Weights:
     engine: Probed
     cached: Generator
     """The same engine, behind the saved completions."""
+    start: Adapter | None = None
+    """The base arm's adapter, where training began from one."""
 
     def by_arm(self, measure: Callable[[Adapter | None], T]) -> dict[ArmName, T]:
         """A model alone has only `base`. Tuned goes first, so that a dead adapter wastes no time."""
         if self.adapter is None:
-            return {"base": measure(None)}
+            return {"base": measure(self.start)}
         tuned = measure(self.adapter)
-        return {"base": measure(None), "tuned": tuned}
+        return {"base": measure(self.start), "tuned": tuned}

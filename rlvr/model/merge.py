@@ -18,17 +18,24 @@ class MergeCheck:
     error: float
     """Mean absolute difference between the saved model's logits and those of base plus adapter."""
     effect: float
-    """The same between the base and base plus adapter, for scale."""
+    """The same between the base arm and base plus adapter, for scale."""
 
 
 @torch.no_grad()
-def merge(model: Model, adapter: Adapter, probe: Tokens, folder: Path, dtype: str) -> MergeCheck:
+def merge(
+    model: Model, adapter: Adapter, probe: Tokens, folder: Path, dtype: str, start: Adapter | None = None
+) -> MergeCheck:
+    """An adapter trained from a `start` already contains it, so the start only sets the scale."""
+
     def logits(network: Any) -> torch.Tensor:
         return network(input_ids=torch.tensor([probe[-min(256, model.context) :]])).logits
 
-    network = AutoModelForCausalLM.from_pretrained(model.weights, dtype=torch.float32)
-    base = logits(network)
-    network = PeftModel.from_pretrained(network, adapter.path, torch_device="cpu")
+    def load(each: Adapter | None) -> Any:
+        network = AutoModelForCausalLM.from_pretrained(model.weights, dtype=torch.float32)
+        return PeftModel.from_pretrained(network, each.path, torch_device="cpu") if each else network
+
+    base = logits(load(start))
+    network = load(adapter)
     tuned = logits(network)
     network = network.merge_and_unload().to(getattr(torch, dtype))
     network.generation_config = GenerationConfig(eos_token_id=list(model.end_ids))  # greedy, as it was measured

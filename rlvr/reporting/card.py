@@ -27,6 +27,7 @@ def model_card(record: RunRecord, results: Sequence[Result], logit_error: float)
         f"(revision {record['model']['revision']}), whose licence applies. "
         f"The merged logits match base plus adapter to {logit_error:.1g} on average.",
         "",
+        *_start(record),
         "## Prompt",
         "",
         "The tokenizer's chat template is the one used in training. `prompt.json` holds the messages that went "
@@ -37,6 +38,16 @@ def model_card(record: RunRecord, results: Sequence[Result], logit_error: float)
         *([line for result in results for line in _measured(result)] or ["This adapter has not been evaluated."]),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _start(record: RunRecord) -> list[str]:
+    if not (digest := record.get("start_adapter")):
+        return []
+    return [
+        f"Training started from the adapter `{_public(record['settings']['start_adapter'])}` (digest {digest}), which "
+        "these weights include. Each result below compares with that adapter, not with the bare model.",
+        "",
+    ]
 
 
 def _measured(result: Result) -> list[str]:

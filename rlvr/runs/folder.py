@@ -98,9 +98,11 @@ class Run:
         rows = read_rows(self.metrics) if self.metrics.exists() else []
         return checked(list[StepRecord], rows, self.metrics, "Restore it from a copy.")
 
-    def clear(self) -> None:
+    def clear(self, but: Path | None = None) -> None:
         """Remove what rlvr wrote, and nothing else."""
         for path in self.products:
+            if path == but:
+                continue
             if path.is_dir():
                 shutil.rmtree(path)
             else:

@@ -62,6 +62,8 @@ class RunRecord(TypedDict):
     preset: str
     settings: Json
     model: ModelRecord
+    start_adapter: NotRequired[str | None]
+    """The digest of the adapter in `start/`."""
     prompt: Prompt
     data: DataRecord
     verifier: FunctionRecord

@@ -13,7 +13,7 @@ from pathlib import Path
 from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json, file_digest, read_json, write_json
-from rlvr.model.adapter import CONFIG, WEIGHTS
+from rlvr.model.adapter import CONFIG, WEIGHTS, Adapter, adapter_digest
 from rlvr.runs.folder import Run
 from rlvr.runs.records import StepRecord
 
@@ -85,18 +85,29 @@ def best_step(history: Sequence[StepRecord]) -> int | None:
 
 def publish(run: Run, checkpoint: Checkpoint, model_name: str, revision: str | None) -> None:
     """Copy the adapter to `lora/`, under the model's public name instead of this machine's cache path."""
-    fresh, stale = run.path / ".lora.new", run.path / ".lora.old"
-    for leftover in (fresh, stale):
-        shutil.rmtree(leftover, ignore_errors=True)
     config: Json = read_json(checkpoint.path / CONFIG) | {
         "base_model_name_or_path": model_name,
         "revision": revision,
     }
-    write_json(fresh / CONFIG, config | {"target_modules": _ordered(config["target_modules"])})
-    _flush(shutil.copyfile(checkpoint.path / WEIGHTS, fresh / WEIGHTS))
-    if run.lora.exists():
-        run.lora.rename(stale)
-    fresh.rename(run.lora)
+    _install(run.lora, config | {"target_modules": _ordered(config["target_modules"])}, checkpoint.path / WEIGHTS)
+
+
+def keep_start(run: Run, start: Adapter) -> None:
+    """Copy it to `start/`, so that the run no longer needs the original."""
+    if adapter_digest(run.start) != start.digest:
+        _install(run.start, read_json(start.path / CONFIG), start.path / WEIGHTS)
+
+
+def _install(target: Path, config: Json, weights: Path) -> None:
+    """The folder never holds half an adapter."""
+    fresh, stale = target.with_name(f".{target.name}.new"), target.with_name(f".{target.name}.old")
+    for leftover in (fresh, stale):
+        shutil.rmtree(leftover, ignore_errors=True)
+    write_json(fresh / CONFIG, config)
+    _flush(shutil.copyfile(weights, fresh / WEIGHTS))
+    if target.exists():
+        target.rename(stale)
+    fresh.rename(target)
     shutil.rmtree(stale, ignore_errors=True)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
 from transformers import set_seed
 from trl import import_utils
 
@@ -18,6 +18,14 @@ from rlvr.training.policy import Policy
 # Completion tokens in a micro-batch. Their full-vocabulary logits are what takes the memory.
 CPU_TOKENS = 768
 TOKENS_PER_GIB = 64
+FOR_TRAINING = {
+    "task_type": "CAUSAL_LM",
+    "inference_mode": False,
+    "lora_dropout": 0.0,  # or the policy that is scored would not be the one that sampled
+    "init_lora_weights": True,
+    "base_model_name_or_path": None,
+}
+"""What changes in a starting adapter's config."""
 
 # TRL's trainer imports vLLM wherever it is installed, and so fails where vLLM is broken. We never use that import.
 import_utils.is_vllm_available = lambda min_version=None: False
@@ -42,12 +50,25 @@ def peft_policy(
         "gradient_checkpointing": network.device.type == "cuda",
     }
     micro_batch = plan.micro_batch(tokens / plan.max_tokens)
-    return Policy(network, plan.task.prompter.tokenizer, micro_batch, arguments, sampler, PacksRows, exact)
+    return Policy(network, plan.task.prompter.tokenizer, micro_batch, arguments, sampler, ResumesPolicy, exact)
+
+
+class ResumesPolicy(PacksRows):
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        """With a KL term TRL saves its reference in a subfolder, and Transformers then loads that and not the policy.
+
+        The reference needs no loading: TRL has just copied it from the adapter as it was at step 0.
+        """
+        set_peft_model_state_dict(self.model, load_peft_weights(resume_from_checkpoint, device="cpu"))
 
 
 def with_adapter(network: Any, plan: Plan) -> Any:
     settings = plan.settings
     set_seed(settings.seed)
+    if plan.start:
+        network = get_peft_model(network, LoraConfig.from_peft_type(**plan.start.config | FOR_TRAINING))
+        plan.start.load_into(network)
+        return network
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=settings.rank,

@@ -36,6 +36,8 @@ import torch
 from rlvr.training.unsloth_scores import ScoresLeftPacked
 
 LINEAR_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+FROM_START = ("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern", "use_rslora")
+"""Besides rank and alpha, the options of a starting adapter that Unsloth and vLLM both honour."""
 TOKENS_PER_GIB = 300
 GPU_MEMORY = 0.75
 """Counts only with standby off. It is near the share that standby picks for a small card, so that a second start
@@ -57,6 +59,10 @@ def load_policy(plan: Plan) -> Policy:
     choose_pad(tokenizer, plan)
     with hardware.starting("Unsloth"):
         network = unsloth.FastLanguageModel.get_peft_model(network, **adapter_arguments(plan))
+    if plan.start:
+        plan.start.load_into(network)
+        if plan.settings.beta:
+            refer_to_start(network)
     micro_batch = plan.micro_batch(TOKENS_PER_GIB * hardware.gpus()[0].memory_gib / plan.length)
     return Policy(network, tokenizer, micro_batch, ARGUMENTS, partial(_sampler, network), ScoresLeftPacked)
 
@@ -84,7 +90,7 @@ def model_arguments(plan: Plan, room: Room) -> Json:
 
 
 def adapter_arguments(plan: Plan) -> Json:
-    return {
+    fresh = {
         "r": plan.settings.rank,
         "lora_alpha": plan.settings.alpha,
         "target_modules": LINEAR_LAYERS,
@@ -92,6 +98,33 @@ def adapter_arguments(plan: Plan) -> Json:
         "use_gradient_checkpointing": "unsloth",
         "random_state": plan.settings.seed,
     }
+    config = plan.start.config if plan.start else {}
+    return fresh | {name: config[name] for name in FROM_START if config.get(name) is not None}
+
+
+def refer_to_start(network: Any) -> None:
+    """Unsloth drops TRL's frozen copy of the adapter, and scores the KL reference under `disable_adapter()`.
+
+    That would be the bare model, so here it puts the start's weights in place of the live ones instead.
+    """
+    live = [weight for weight in network.parameters() if weight.requires_grad]
+    first = [weight.detach().clone() for weight in live]
+
+    @torch.no_grad()
+    def load(values: list[torch.Tensor]) -> None:
+        for weight, value in zip(live, values, strict=True):
+            weight.copy_(value)
+
+    @contextmanager
+    def as_at_the_start() -> Iterator[None]:
+        now = [weight.detach().clone() for weight in live]
+        load(first)
+        try:
+            yield
+        finally:
+            load(now)
+
+    network.disable_adapter = as_at_the_start
 
 
 def check_patched() -> None:

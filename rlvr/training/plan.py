@@ -14,6 +14,7 @@ from rlvr.rewards.format import FORMATS
 from rlvr.rewards.verifier import short_names
 from rlvr.rollout import room_for
 from rlvr.task import Task
+from rlvr.training.start import Start
 from rlvr.types import Problem, Reward, Tokens
 
 COIN = Shaping("coin", lambda rollouts: [random.Random(f"coin/{each.seed}").random() < 0.5 for each in rollouts])
@@ -30,6 +31,7 @@ class Plan:
     max_tokens: int
     length: int
     """The longest prompt with a full completion."""
+    start: Start | None = None
 
     @property
     def model(self) -> Model:
@@ -48,7 +50,7 @@ class Plan:
         return self.settings.micro_batch or max(1, int(fits))
 
 
-def make_plan(settings: Settings, task: Task) -> Plan:
+def make_plan(settings: Settings, task: Task, start: Start | None = None) -> Plan:
     if settings.prompts_per_step % (ranks := hardware.world_size()):
         raise UserError(
             f"{settings.prompts_per_step} prompts a step cannot be shared among {ranks} processes. "
@@ -70,7 +72,7 @@ def make_plan(settings: Settings, task: Task) -> Plan:
     prompts = task.prompter.ids([*problems, *task.splits.validation], room_for(max_tokens, task.world))
     task.prompter.ids(task.splits.test, room_for(settings.max_tokens, task.world))
     length = max(map(len, prompts)) + room_for(max_tokens, task.world)
-    return Plan(settings, task, _rewards(settings, task), problems, prompts[: len(problems)], max_tokens, length)
+    return Plan(settings, task, _rewards(settings, task), problems, prompts[: len(problems)], max_tokens, length, start)
 
 
 def _without_examples(task: Task) -> list[Problem]:

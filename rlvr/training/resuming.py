@@ -27,6 +27,7 @@ def describe(plan: Plan, backend: str, preset: str, command: str) -> RunRecord:
         "preset": preset,
         "settings": plain(dict(plan.settings)),
         "model": plan.model.record,
+        "start_adapter": plan.start.adapter.digest if plan.start else None,
         "prompt": plan.task.prompter.prompt,
         "data": {
             "kind": splits.kind,
@@ -64,8 +65,9 @@ def resume_point(run: Run, old: RunRecord, new: RunRecord) -> checkpoints.Checkp
     start = checkpoints.newest(run)
     finished = old["finished"]["steps"] if old["finished"] else 0
     if changes := _changes(old, new, max(finished, start.step if start else 0)):
+        copy = f"Its starting adapter is kept in {run.start}. " if old.get("start_adapter") else ""
         raise UserError(
-            f"{run.path} holds a run with other settings: {'; '.join(changes)}. "
+            f"{run.path} holds a run with other settings: {'; '.join(changes)}. {copy}"
             "Repeat its settings to resume it, pass another --run, or pass --overwrite to replace it."
         )
     if not start and 0 < finished < new["settings"]["steps"]:
@@ -88,7 +90,7 @@ def _changes(old: RunRecord, new: RunRecord, reached: int) -> list[str]:
         changes.append(f"--steps is {after['steps']}, but the run has reached step {reached}")
     for name, content in _contents(new).items():
         if content != _contents(old)[name]:
-            was, now = (old["model"]["dtype"], content) if name == "dtype" else (before[name], after[name])
+            was, now = (old["model"]["dtype"], content) if name == "dtype" else (before.get(name), after[name])
             changes.append(
                 f"{flag(name)} was {was}, now {now}" if was != now else f"the contents of {flag(name)} changed"
             )
@@ -103,6 +105,7 @@ def _contents(record: RunRecord) -> Json:
     return {
         "model": record["model"]["revision"],
         "dtype": record["model"]["dtype"],
+        "start_adapter": record.get("start_adapter"),
         "data": record["data"],
         "verifier": code(record["verifier"]),
         "reward": list(map(code, record["rewards"])),

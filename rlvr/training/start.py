@@ -1,0 +1,103 @@
+"""The adapter that training starts from: where it is, whether it can be trained on, and the run's copy of it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlvr.config import flag
+from rlvr.errors import UserError
+from rlvr.files import Json
+from rlvr.model import Adapter, Model, open_adapter
+from rlvr.model.adapter import ADDITIVE_INITS, read_config, read_tensors
+from rlvr.runs.folder import Run
+
+MERGE = "Merge it into its base model with PEFT's merge_and_unload(), and pass that folder as --model."
+_UNTRAINABLE = (
+    "alora_invocation_tokens",
+    "arrow_config",
+    "kasa_config",
+    "layer_replication",
+    "megatron_config",
+    "monteclora_config",
+    "target_parameters",
+    "trainable_token_indices",
+    "use_bdlora",
+    "use_qalora",
+    "velora_config",
+)
+"""Kinds of LoRA that our rollouts, or TRL's copy for the KL reference, are not known to get right."""
+_LORA_WEIGHT = re.compile(r"\.lora_([AB]\.|magnitude_vector)")
+
+
+@dataclass(frozen=True)
+class Start:
+    """Held in memory, since --overwrite may remove its folder before the model has loaded."""
+
+    adapter: Adapter
+    config: Json
+    tensors: Json
+
+    def load_into(self, network: Any) -> None:
+        from peft import set_peft_model_state_dict
+
+        if unused := set_peft_model_state_dict(network, dict(self.tensors)).unexpected_keys:
+            raise UserError(
+                f"The adapter in {self.adapter.path} holds {unused[0]}, for which its target_modules leave no place. "
+                "Restore the adapter_config.json that it was saved with."
+            )
+
+
+def locate(given: str, run: Run | None) -> Path:
+    """The run's copy stands in for a folder that has gone, so that repeating a command still resumes it."""
+    if run and run.exists and not Path(given).exists() and run.read()["settings"].get("start_adapter") == given:
+        return run.start
+    return Path(given)
+
+
+def implied_settings(path: Path, chosen: Json) -> Json:
+    """Its rank and alpha, which rule, and its base model, unless the user has chosen one."""
+    config = read_config(path)
+    implied = {"rank": config["r"], "alpha": config["lora_alpha"]}
+    if implied["alpha"] % 1:
+        raise UserError(f"The adapter in {path} has lora_alpha {implied['alpha']}, not a whole number. {MERGE}")
+    for name, value in implied.items():
+        if chosen.get(name, value) != value:
+            raise UserError(
+                f"{flag(name)} is {chosen[name]}, but the adapter in {path} has {name} {value}, and training goes on "
+                f"with its weights. Leave out {flag(name)}."
+            )
+    if "model" in chosen:
+        return implied
+    base = config.get("base_model_name_or_path")
+    if not base or (Path(base).is_absolute() and not Path(base).is_dir()):
+        said = f"was made for {base}, which is not on this machine" if base else "names no base model"
+        raise UserError(f"The adapter in {path} {said}. Pass its base model as --model.")
+    return implied | {"model": base, "revision": config.get("revision")}
+
+
+def open_start(path: Path, model: Model, backend: str) -> Start:
+    start = Start(open_adapter(path, model, may_be_blank=True), read_config(path), read_tensors(path))
+    if faults := _untrainable(start):
+        raise UserError(f"Training cannot go on from the adapter in {path}, which has {', '.join(faults)}. {MERGE}")
+    if backend != "transformers" and (options := start.adapter.not_in_vllm):
+        raise UserError(
+            f"The {backend} back end samples with vLLM, which cannot honour the {', '.join(options)} of the adapter "
+            f"in {path}. Pass --backend transformers."
+        )
+    return start
+
+
+def _untrainable(start: Start) -> list[str]:
+    config = start.config
+    faults = [option for option in _UNTRAINABLE if config.get(option)]
+    if config.get("bias", "none") != "none":
+        faults.append(f"bias={config['bias']}")
+    if config.get("init_lora_weights", True) not in ADDITIVE_INITS:
+        faults.append(f"init_lora_weights={config['init_lora_weights']}")
+    if "lm_head" in start.adapter.layers:
+        faults.append("LoRA on lm_head")
+    saved = config.get("modules_to_save") or []
+    others = [key for key in start.tensors if not _LORA_WEIGHT.search(key)]
+    stray = [key for key in others if not any(f"{module}." in key for module in saved)]  # a checkpoint would drop them
+    return faults or [f"the weight {key}" for key in stray[:1]]
