@@ -26,7 +26,7 @@ def saved_before(job: Job[Any], kind: str, inputs: str, weights: Weights) -> Res
     if job.options.fresh or not (folder / "results.json").exists():
         return None
     result = open_result(folder).result
-    if any(result.get(key) != about.get(key) for key in ("model", "adapter", "backend", "inputs")):
+    if any(result.get(key) != about.get(key) for key in ("model", "adapter", "base_adapter", "backend", "inputs")):
         return None
     note(f"Reusing the scores in {folder}")
     return {**result, "samples": str((folder / "samples.jsonl").resolve())}
@@ -47,6 +47,8 @@ def _about(job: Job[Any], kind: str, weights: Weights | None) -> Result:
     about: Result = {"kind": kind, "name": name, "command": command_line(kind, asked), "options": telling}
     if weights is None:
         return about
+    if weights.start:
+        about["base_adapter"] = weights.start.digest
     adapter = weights.adapter.digest if weights.adapter else None
     return {**about, "model": weights.model.record, "adapter": adapter, "backend": weights.backend}
 
