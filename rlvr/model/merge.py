@@ -8,6 +8,7 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, GenerationConfig
 
+from rlvr.errors import UserError
 from rlvr.model.adapter import Adapter
 from rlvr.model.source import Model
 from rlvr.types import Tokens
@@ -37,7 +38,12 @@ def merge(
     base = logits(load(start))
     network = load(adapter)
     tuned = logits(network)
-    network = network.merge_and_unload().to(getattr(torch, dtype))
+    try:
+        network = network.merge_and_unload().to(getattr(torch, dtype))
+    except RuntimeError as error:
+        if "lora_bias" not in str(error):
+            raise
+        raise UserError(f"{error} Load {adapter.path} on the base model with PEFT instead.") from None
     network.generation_config = GenerationConfig(eos_token_id=list(model.end_ids))  # greedy, as it was measured
     network.save_pretrained(folder)
     del network
