@@ -5,12 +5,14 @@ from tests.stacks.cuda_wheels import unsloth_scenes
 # isort: split
 import torch
 
+from rlvr.training.trainer import Step
+from rlvr.training.unsloth_scores import _columns
 from tests.stacks.cuda_wheels import pretend_vllm
 
 
 def train(words):
     """The stand-in engine wants every layer adapted, and knows no rsLoRA. vLLM does both as here."""
-    cached = pretend_vllm.Engine._cached
+    cached, with_signal = pretend_vllm.Engine._cached, Step._with_signal
 
     def completed(self, request):
         adapter, config = cached(self, request), request.lora_config
@@ -23,5 +25,11 @@ def train(words):
                 adapter.lora_tensors.setdefault(f"{key}.lora_B.weight", torch.zeros(weight.shape[0], 1))
         return adapter
 
-    pretend_vllm.Engine._cached = completed
+    def saved(self, batch):
+        """Leaves the latest step's rows in batch.pt, with their log-probabilities under the KL reference."""
+        packed = batch["ref_per_token_logps"]
+        torch.save(batch | {"reference": packed.gather(1, _columns(batch, packed.shape[1]))}, "batch.pt")
+        return with_signal(self, batch)
+
+    pretend_vllm.Engine._cached, Step._with_signal = completed, saved
     return unsloth_scenes.train(words)
