@@ -189,7 +189,7 @@ class Settings(TaskSettings):
     loss: Literal["dapo", "grpo", "dr_grpo", "bnpo", "cispo", "sapo", "vespo", "luspo"] = "dapo"
     """TRL's loss type. With one update a batch, they differ only in how they average."""
     beta: float = Field(default=0.0, ge=0)
-    """Weight of the KL penalty against the base model."""
+    """Weight of the KL penalty against the base model, or the starting adapter."""
     trl: Table = {}
     """A field of TRL's GRPOConfig, as in weight_decay=0.1. May be repeated; in a config file, a [trl] table."""
     format_weight: float = Field(default=0.2, ge=0)

@@ -19,6 +19,8 @@ def verdict(result: Evaluation) -> str:
 def cautions(result: Evaluation) -> list[str]:
     arms = [result[arm] for arm in arms_in(result)]
     found = []
+    if "base_adapter" in result:
+        found.append("The base arm is the adapter that training started from, so the lift is what RL added to it.")
     if result.get("flagged"):
         rest = result.get("unflagged")
         without = f"Without them: {with_interval(rest)}." if rest else "None is left without them."
