@@ -1,6 +1,5 @@
 """What training and evaluation must agree on: the problems, the prompt, the verifier, and any tools or environment."""
 
-import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +14,10 @@ from rlvr.errors import UserError
 from rlvr.model import Adapter
 from rlvr.prompt import Prompter
 from rlvr.rewards import Shaping, Verifier, check_golds, load_verifier
+from rlvr.rewards.binding import unshared
 from rlvr.rewards.generated import NAME as GENERATED
 from rlvr.rewards.generated import generated_verifier
+from rlvr.rewards.golds import check_verifier
 from rlvr.rewards.guard import guarded
 from rlvr.rewards.load import is_own
 from rlvr.rewards.sandbox import open_sandbox
@@ -123,6 +124,14 @@ def open_world(settings: TaskSettings, consent: Consent) -> World | None:
     return Toolbox(functions, settings.max_turns, settings.time_limit)
 
 
+def try_out(verifier: Verifier, world: World | None, problems: Sequence[Problem]) -> None:
+    """Before any weights load. In an environment, a reply alone says nothing of the verifier."""
+    if isinstance(world, Environment):
+        world.try_out(problems[0])
+    else:
+        check_verifier(verifier, problems)
+
+
 def _generated_verifier(problems: Sequence[Problem], seconds: float) -> Verifier:
     if mixed_in := [problem.answer for problem in problems if not problem.origin.generator]:
         check_golds(load_verifier("number"), mixed_in)
@@ -159,7 +168,7 @@ def _row_function(settings: GradeSettings) -> RowFunction:
     user = user_function(settings.to_problem, "to_problem")
 
     def call(row: Mapping[str, Any], where: str) -> Any:
-        made = guarded(lambda: user.function(copy.deepcopy(row)), user.file, settings.time_limit)
+        made = guarded(lambda: user.function(unshared(row)), user.file, settings.time_limit)
         if isinstance(made, Failure):
             columns = ", ".join(map(str, row))
             raise UserError(f"{where}: {user.name} failed: {made.cause}. Make it take one row, a dict of: {columns}.")

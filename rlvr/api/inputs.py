@@ -18,9 +18,8 @@ from rlvr.model import Adapter, Model, open_adapter, open_engine, open_model
 from rlvr.model.adapter import DeadAdapter, adapter_digest
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import Verifier
-from rlvr.rewards.golds import check_verifier
 from rlvr.runs.records import RunRecord, fingerprint
-from rlvr.task import Task, layout_of, open_verifier, open_world, sources_of, splits_of
+from rlvr.task import Task, layout_of, open_verifier, open_world, sources_of, splits_of, try_out
 from rlvr.types import Splits
 from rlvr.worlds import World
 
@@ -34,8 +33,8 @@ def open_task(job: Job[EvalOptions], prompter: Prompter | None = None) -> Task:
     splits, world = open_splits(job), open_world(job.settings, job.options.consent)
     verifier = open_verifier(job.settings, splits, job.options.consent)
     _warn_of_changed_code(job, verifier, world)
-    if not (verifier.runs_code or job.settings.env):  # running every reference solution is training's check
-        check_verifier(verifier, splits.test[: job.options.limit])
+    if not verifier.runs_code:  # running every reference solution is training's check
+        try_out(verifier, world, splits.test[: job.options.limit])
     tools = world.schemas if world else []
     return Task(splits, prompter or open_prompter(job, open_base(job), splits, verifier, tools), verifier, (), world)
 
@@ -48,7 +47,9 @@ def open_splits(job: Job[Any]) -> Splits:
         if not _tests_as_trained(splits, record):
             warn(f"The test problems of {settings.data} have changed since the run was trained.")
         return splits
-    splits = load_test(sources_of(settings.data), layout_of(settings))
+    splits = load_test(
+        sources_of(settings.data), layout_of(settings), several(record["settings"]["data"]) if record else ()
+    )
     sizes = record["data"] if record else None
     if sizes and len(splits.test) == sizes["train"]["n"] + sizes["validation"]["n"] + sizes["test"]["n"]:
         # The run's own file under a new path must be split as before, or its train part would be tested on.

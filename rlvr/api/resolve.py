@@ -108,6 +108,8 @@ def layered(*layers: Json) -> Json:
             built_in = all(source in BUILT_IN for source in several(layer["data"]))
             dropped = OF_ONE_SOURCE | ({"template", "to_problem"} if built_in else set())
             merged = {key: value for key, value in merged.items() if key not in dropped}
+        if "verifier" in changed and not is_own(str(layer["verifier"])):
+            merged.pop("pass_mark", None)
         if "reward" in changed:
             merged.pop("reward_weight", None)
         tables = {"trl": merged["trl"] | layer["trl"]} if "trl" in merged and "trl" in layer else {}

@@ -19,13 +19,13 @@ from rlvr.model import open_model
 from rlvr.model.engines import close_engine
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import Shaping, load_reward
-from rlvr.rewards.golds import check_verifier, stated
+from rlvr.rewards.golds import stated
 from rlvr.rewards.verifier import in_use
 from rlvr.runs.folder import Run
 from rlvr.runs.records import Prompt, RunRecord
 from rlvr.runs.rollouts import thin
 from rlvr.runs.summaries import Training
-from rlvr.task import Task, open_verifier, open_world, splits_of, terms_of
+from rlvr.task import Task, open_verifier, open_world, splits_of, terms_of, try_out
 from rlvr.training import checkpoints, memory
 from rlvr.training.plan import Plan, make_plan
 from rlvr.training.policy import open_backend
@@ -57,8 +57,7 @@ def prepare(
         raise UserError(f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}")
     splits, world = splits_of(settings), open_world(settings, consent.consent)
     verifier, shaping = open_verifier(settings, splits, consent.consent), _shaping(settings, splits)
-    if not settings.env:  # a move alone says nothing of an episode
-        check_verifier(verifier, splits.problems)
+    try_out(verifier, world, splits.problems)
     if leaked := leaks(splits.test, splits):
         warn(
             f"{len(leaked)} of {len(splits.test)} test problems overlap the train split. Evaluation will also "

@@ -10,6 +10,7 @@ from typing import Any
 from rlvr.data.record import Record, as_field, as_native
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,1000})(\.\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
+_ITEM_END = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.\]}])(\s++(?=['"\w\[{]|-\d))?""")
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -34,4 +35,9 @@ def _value(cell: str) -> Any:
     try:
         return json.loads(cell)
     except ValueError:
-        return as_native(as_field(ast.literal_eval(cell)))  # as pandas writes a list
+        return as_native(as_field(ast.literal_eval(_with_commas(cell))))
+
+
+def _with_commas(cell: str) -> str:
+    """pandas writes a list as Python does, and an array as NumPy does: ['a' 'b']."""
+    return _ITEM_END.sub(lambda item: item[1] + ("," if item[2] else ""), cell)

@@ -10,6 +10,11 @@ SYSTEM_COLUMNS = "system", "system_prompt", "system_message"
 _ROLES = {"human": "user", "gpt": "assistant", "developer": "system"}
 
 
+def is_chat(record: Record, column: str) -> bool:
+    """Any other list of objects is data."""
+    return any(_role(turn) == "user" for turn in record.messages(column))
+
+
 def last_question(record: Record, column: str) -> str:
     """The text under `column`, or the last user turn of its messages."""
     if not (turns := record.messages(column)):

@@ -66,6 +66,10 @@ def _transformed(records: Sequence[Record], to_problem: RowFunction, layout: Lay
         note(f"to_problem leaves out {len(records) - len(kept):,} of {len(records):,} rows.")
     named = Record("", written).column
     question, answer = named(*QUESTION_COLUMNS), named(*ANSWER_COLUMNS)
+    if layout.template and question and question not in layout.template.columns:
+        raise UserError(f'to_problem writes "{question}", and --template would take its place. Use one of the two.')
+    if kept and not (answer or layout.answer_column) and (guess := layout.answer_in(kept[0], question)):
+        note(f'to_problem gives no "answer", so the column "{guess}" is the gold answer.')
     return kept, replace(
         layout, question_column=layout.question_column or question, answer_column=layout.answer_column or answer
     )
@@ -90,11 +94,16 @@ def _problems(records: Sequence[Record], layout: Layout, question: str | None, a
             gold,
             re.sub(r"<<[^<>\n=]*=[^<>\n]*>>", "", steps).strip(),
             record.row,
-            chat.history(record, question) if layout.chat_turns == "all" else (),
+            chat.history(record, question or _chat_in_template(record, layout)) if layout.chat_turns == "all" else (),
             _json(as_field(record.row), sort=True) if layout.opening else "",
             structure,
             Origin(record.where, answer),
         )
+
+
+def _chat_in_template(record: Record, layout: Layout) -> str | None:
+    columns = layout.template.columns if layout.template else []
+    return next((name for name in columns if chat.is_chat(record, name)), None)
 
 
 def _question(record: Record, layout: Layout, column: str | None) -> str:
@@ -116,6 +125,8 @@ def _any_gold(record: Record, column: str | None, needed: bool) -> tuple[str, st
     value = record.get(column) if column else None
     if column is None or (not needed and (value is None or (isinstance(value, str) and not value.strip()))):
         return "", "", None
+    if not needed and isinstance(value, str) and isinstance(cell := record.native(column), list | dict):
+        return value.strip(), "", cell  # a CSV file's
     if not isinstance(value, list | dict):
         return *_gold(record, column), None
     if _is_lone(value):
@@ -134,10 +145,11 @@ def _is_lone(gold: Any) -> bool:
 
 def settled(problems: Sequence[Problem], decimal: Literal["point", "comma"] | None) -> list[Problem]:
     """With the golds read in the light of the whole source. Lists that each hold one answer merely wrap it."""
-    if any(each.structure is not None and not _is_lone(each.structure) for each in problems):
+    wrapped = [_is_lone(each.structure) and not each.answer.startswith("[") for each in problems]
+    if any(each.structure is not None and not lone for each, lone in zip(problems, wrapped, strict=True)):
         return [
-            replace(each, answer=str(each.answer) if each.structure is None else _json(each.structure))
-            for each in problems
+            replace(each, answer=_json(each.structure) if lone else str(each.answer))
+            for each, lone in zip(problems, wrapped, strict=True)
         ]
     golds = with_decimal_points([each.answer for each in problems], [each.origin.where for each in problems], decimal)
     return [replace(each, answer=str(gold), structure=None) for each, gold in zip(problems, golds, strict=True)]

@@ -1,6 +1,7 @@
 """What `--data` names, as splits of problems."""
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain, islice
 
@@ -50,10 +51,12 @@ def load_splits(
     return _with_validation(splits, validation_size)
 
 
-def load_test(source: str | Rows | Mix, layout: Layout = _USUAL_LAYOUT) -> Splits:
-    """Problems for evaluating a run that trained on something else: a lone file or split is all test."""
+def load_test(source: str | Rows | Mix, layout: Layout = _USUAL_LAYOUT, trained: Collection[str] = ()) -> Splits:
+    """Problems for evaluating a run on other data: a lone file or split is all test, unless it was `trained` on."""
     if isinstance(source, Mix):
-        return mixed(source, lambda each: load_test(each, layout))
+        return mixed(source, lambda each: load_test(each, layout, trained))
+    if str(source) in trained:
+        return load_splits(source, layout)
     splits = _read(source, layout)
     if not splits.test:
         return replace(splits, train=(), test=splits.train)

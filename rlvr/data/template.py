@@ -6,10 +6,13 @@ from functools import cached_property
 from string import Formatter
 from typing import Any
 
+from rlvr.data.chat import is_chat, last_question
 from rlvr.data.record import Record
 from rlvr.errors import UserError
 
 _BRACES = "Name a column as {column}, and write a brace that is part of the text twice: {{ or }}."
+_LINE_BREAK = re.compile(r"\\n(?!(?:e|eq|eg|u|i|ot|otin|mid|abla|leq|geq|ewline)(?![a-zA-Z]))")
+"""A shell leaves \\n as two characters. LaTeX's \\neq and its like stay."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +35,19 @@ class Template:
 
     @cached_property
     def _parts(self) -> list[tuple[str, str | None, str | None, str | None]]:
-        try:  # a shell leaves \n as two characters, but \neq is LaTeX
-            return list(Formatter().parse(re.sub(r"\\n(?![a-z])", "\n", self.text)))
+        try:
+            return list(Formatter().parse(re.sub(_LINE_BREAK, "\n", self.text)))
         except ValueError as error:
             raise UserError(f"Cannot read --template {self.text!r}: {error}. {_BRACES}") from None
 
     def _cell(self, record: Record, name: str, spec: str, conversion: str | None) -> str:
         column, bracket, index = name.partition("[")
         if not record.column(column):
-            raise record.lacks(f'no column "{column}" for --template', _BRACES)
+            raise record.lacks(
+                f'no column "{column}" for --template', f'{_BRACES} For no template, pass --template "".'
+            )
+        if is_chat(record, column) and not bracket:
+            return last_question(record, column)
         written, value = record.get(column), record.native(column)
         if value is None or written == "":
             raise UserError(f'{record.where}: "{column}" is empty, and --template needs it. Fill it in.')

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
+from rlvr.config import label
 from rlvr.reporting import metrics
 from rlvr.reporting.lift import verdict
 from rlvr.runs.figures import Audit, Choice, Evaluation, Perplexity, Result, arms_in
@@ -21,7 +22,7 @@ def model_card(record: RunRecord, results: Sequence[Result], logit_error: float)
         "library_name: transformers",
         "tags: [grpo, rlvr]",
         "---",
-        f"# {base}, tuned on {_public(settings['data'])}",
+        f"# {base}, tuned on {_public(label(settings['data']))}",
         "",
         f"A rank {settings['rank']} LoRA adapter, trained with GRPO for {steps} steps and merged into {base} "
         f"(revision {record['model']['revision']}), whose licence applies. "
@@ -73,4 +74,4 @@ def _measured(result: Result) -> list[str]:
 
 
 def _public(name: str) -> str:
-    return Path(name).name if Path(name).is_absolute() else name
+    return label([Path(each).name if Path(each).is_absolute() else each for each in name.split(" + ")])

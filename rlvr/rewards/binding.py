@@ -24,6 +24,17 @@ def gold_cell(problem: Problem) -> Any:
     return problem.gold if value is None or isinstance(value, str) else value
 
 
+def gold_text(problem: Problem) -> str:
+    return problem.answer
+
+
+def unshared(value: Any) -> Any:
+    """A copy of its lists and dicts. `nums.remove(n)` in one call must not change the problem for the next."""
+    if isinstance(value, dict):
+        return {key: unshared(member) for key, member in value.items()}
+    return [unshared(member) for member in value] if isinstance(value, list) else value
+
+
 OURS: dict[str, Getter] = {
     "completion": lambda rollout: rollout.text,
     "solution_str": lambda rollout: rollout.text,
@@ -40,7 +51,8 @@ UNLESS_A_COLUMN: dict[str, Getter] = {
     "extra_info": lambda rollout: {},
 }
 _VERL = "data_source", "solution_str", "ground_truth", "extra_info"
-_USUAL_NAMES = re.compile("gold|ans|truth|true|expect|ref|label|target|solution|correct|cut|trunc|^.{1,2}$")
+_FOR_GOLD = re.compile("gold|answer|truth|expected|^ref|label|^target$|solution|correct")
+_UNREMARKABLE = re.compile(f"{_FOR_GOLD.pattern}|ans|true|cut|trunc|^.{{1,2}}$")
 _LOOSE = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
 _ONLY_GOLD = OURS["completion"], OURS["solution_str"], OURS["gold"], OURS["cut_off"]
 
@@ -77,11 +89,17 @@ class Binding:
     named: dict[str, Getter] = field(default_factory=dict)
     optional: set[str] = field(default_factory=set)
     """Those that keep their default where a row has no value."""
+    remarks: list[str] = field(default_factory=list)
+    """On each parameter whose value may come as a surprise."""
 
     def __call__(self, rollout: Rollout) -> Any:
+        positional, named = self.arguments(rollout)
+        return self.function(*unshared(positional), **unshared(named))
+
+    def arguments(self, rollout: Rollout) -> tuple[list[Any], dict[str, Any]]:
         named = {name: get(rollout) for name, get in self.named.items()}
         given = {name: value for name, value in named.items() if value is not None or name not in self.optional}
-        return self.function(*(get(rollout) for get in self.positional), **given)
+        return [get(rollout) for get in self.positional], given
 
     @property
     def compares_with_gold(self) -> bool:
@@ -100,14 +118,21 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
     return [each for name, each in parameters.items() if name not in fixed]
 
 
-def bind(user: UserFunction, columns: Columns, *, verifier: bool, gold: Getter = OURS["gold"]) -> Binding:
-    """`gold` is what a parameter gets that stands for the gold by its position."""
+def bind(
+    user: UserFunction, columns: Columns, *, verifier: bool, gold: Callable[[Problem], Any] | None = None
+) -> Binding:
+    """`gold` is another form of the gold, for a second parameter that is named for one, even if a column is too."""
     parameters = parameters_of(user.function)
     firm = [each for each in parameters if each.kind not in _LOOSE]
     placed = _by_position(firm, columns, verifier, gold)
-    binding = Binding(user.function)
+    binding = Binding(user.function, remarks=_guesses(placed, columns))
+    from_verl = any(each.name == "solution_str" for each in firm)
     for each in firm:
         required = each.default is each.empty
+        if from_verl and not required and each.name not in _VERL:  # verl's own scorers have options such as `score`
+            continue
+        if not required and each.name not in (*placed, *OURS, *_VERL) and columns.find(each.name):
+            binding.remarks.append(f"the column `{each.name}` takes the place of that parameter's default.")
         get = placed.get(each.name) or _by_name(user, each.name, columns, required)
         if get is None:
             continue
@@ -119,10 +144,9 @@ def bind(user: UserFunction, columns: Columns, *, verifier: bool, gold: Getter =
         else:
             binding.named[each.name] = get
             binding.optional |= set() if required else {each.name}
-    _warn_of_guesses(user, placed, columns)
     loose = {each.kind for each in parameters} & {*_LOOSE}
     if Parameter.VAR_POSITIONAL in loose:
-        binding.positional += [OURS["completion"], gold][len(firm) : 1 + verifier]
+        binding.positional += [OURS["completion"], OURS["gold"]][len(firm) : 1 + verifier]
     elif loose:
         binding.named |= _the_rest([each.name for each in firm], columns)
     if not (binding.positional or binding.named):
@@ -130,7 +154,9 @@ def bind(user: UserFunction, columns: Columns, *, verifier: bool, gold: Getter =
     return binding
 
 
-def _by_position(firm: Sequence[Parameter], columns: Columns, verifier: bool, gold: Getter) -> dict[str, Getter]:
+def _by_position(
+    firm: Sequence[Parameter], columns: Columns, verifier: bool, gold: Callable[[Problem], Any] | None
+) -> dict[str, Getter]:
     """The first parameter is the completion. In f(completion, x) x may be the gold, and in f(…, x, y) y `cut_off`."""
     names = [each.name for each in firm if each.kind != each.KEYWORD_ONLY]
     if not names or names[0] in ("row", "turns") or {"completion", "solution_str"} & {each.name for each in firm[1:]}:
@@ -143,8 +169,9 @@ def _by_position(firm: Sequence[Parameter], columns: Columns, verifier: bool, go
     if any(name != "cut_off" and _is_known(name, columns) for name in others) or not columns.have_gold:
         return placed
     is_gold = second[0] in ("gold", "answer", "ground_truth") and not columns.find(second[0])
+    is_gold |= gold is not None and _FOR_GOLD.search(second[0]) is not None
     if is_gold or columns.find(second[0]) in columns.of_gold - {None} or not _is_known(second[0], columns):
-        placed[second[0]] = gold
+        placed[second[0]] = (lambda rollout: gold(rollout.problem)) if gold else OURS["gold"]
         placed |= {name: OURS["cut_off"] for name in others if name in names}
     return placed
 
@@ -182,14 +209,13 @@ def _the_rest(taken: Collection[str], columns: Columns) -> Mapping[str, Getter]:
     return {name: everything[name] for name in names if name not in taken}
 
 
-def _warn_of_guesses(user: UserFunction, placed: Mapping[str, Getter], columns: Columns) -> None:
-    """Of each parameter that its position filled, though its name may have meant a column."""
-    from rlvr.console import warn  # Rich is slow to import, and scoring does not need it
-
-    for name, get in list(placed.items())[1:]:
-        if not (columns.find(name) or _USUAL_NAMES.search(name)):
-            given = "`cut_off`" if get is OURS["cut_off"] else "the gold answer"
-            warn(f"`{name}` names no column of the data, so {user.name} gets {given} there.")
+def _guesses(placed: Mapping[str, Getter], columns: Columns) -> list[str]:
+    """Each parameter that its position filled, though its name may have meant a column."""
+    return [
+        f"`{name}` names no column of the data, so it gets {'`cut_off`' if get is OURS['cut_off'] else 'the gold'}."
+        for name, get in list(placed.items())[1:]
+        if not (columns.find(name) or _UNREMARKABLE.search(name))
+    ]
 
 
 def _key(name: object) -> str:

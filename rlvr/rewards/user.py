@@ -6,60 +6,45 @@ from functools import partial
 from typing import Any
 
 from rlvr.errors import UserError
-from rlvr.rewards.binding import Binding, Columns, bind, gold_cell
+from rlvr.rewards.calling import ANSWER_FORMS, Call, open_call
 from rlvr.rewards.guard import FASTER, guarded
 from rlvr.rewards.number import NUMBER, canonical, check_number, extract_answer
 from rlvr.rewards.position import locate
 from rlvr.rewards.results import as_answer, judged
 from rlvr.rewards.text import answer_spans, normal_text
-from rlvr.rewards.trl_style import TrlCall, is_trl_style
 from rlvr.rewards.user_function import UserFunction, user_function
 from rlvr.rewards.verifier import Terms, Verifier, in_use
 from rlvr.types import Failure, Problem, Rollout, Score
 
-ANSWER_FORMS = "<answer>{}</answer>", "{}", "\\boxed{{{}}}", "#### {}", "The answer is {}", "Answer: {}"
 MOST_TIMEOUTS = 3
 """So many in a row mean that the verifier hangs on everything."""
 
 
 def user_verifier(given: object, terms: Terms) -> Verifier:
-    user, columns = user_function(given), Columns(terms.problems)
+    user = user_function(given)
     if user.name.endswith(":extract_answer"):
         user = replace(user, function=_extracting(user.function))
-    if is_trl_style(user.function):
-        return _Judge(user, terms, TrlCall(user, columns, terms.seconds)).verifier
-    judge = _Judge(user, terms, bind(user, columns, verifier=True))
-    # f(completion, x) has always got the gold as text. One that then rejects every gold may want the number.
-    typed = [each for each in terms.problems[:3] if judge.by_gold and gold_cell(each) != each.gold]
-    if typed and not any(map(judge.passes_gold, typed)):
-        native = _Judge(user, terms, bind(user, columns, verifier=True, gold=lambda each: gold_cell(each.problem)))
-        judge = native if all(map(native.passes_gold, typed)) else judge
-    return judge.verifier
+    with in_use(NUMBER):
+        return _Judge(user, terms, open_call(user, terms, verifier=True)).verifier
 
 
 class _Judge:
-    def __init__(self, user: UserFunction, terms: Terms, call: Binding | TrlCall) -> None:
+    def __init__(self, user: UserFunction, terms: Terms, call: Call) -> None:
         self._user, self._terms, self._call = user, terms, call
         self._timeouts = MOST_TIMEOUTS - 1  # a function that has never returned gets one try
         plain_golds = all(each.structure is None for each in terms.problems)
-        self.by_gold = isinstance(call, Binding) and call.compares_with_gold and plain_golds
+        self.by_gold = call.compares_with_gold and plain_golds
 
     @property
     def verifier(self) -> Verifier:
         name, digest = self._user.name, self._user.digest
         return Verifier(name, self._check, self._reference, digest, score=self._score, by_gold=self.by_gold)
 
-    def passes_gold(self, problem: Problem) -> bool:
-        if (reference := self._reference(problem.answer)) is None:
-            return True
-        stated = reference, *(form.format(problem.answer) for form in ANSWER_FORMS)
-        return any(score.value > 0 for score in self._score([Rollout(problem, text) for text in stated]))
-
     def _check(self, completion: str, gold: str, cut_off: bool = False) -> Score:
         return next(self._score([Rollout(Problem("", gold), completion, "length" if cut_off else "stop")]))
 
     def _score(self, rollouts: Sequence[Rollout]) -> Iterator[Score]:
-        together = self._results(rollouts) if isinstance(self._call, TrlCall) and len(rollouts) > 1 else []
+        together = self._results(rollouts) if self._call.batched and len(rollouts) > 1 else []
         if any(isinstance(result, Failure) for result in together):  # one completion must not spoil its batch
             together = []
         for index, rollout in enumerate(rollouts):
@@ -69,9 +54,7 @@ class _Judge:
 
     def _results(self, rollouts: Sequence[Rollout]) -> list[Any]:
         with in_use(NUMBER):  # a verifier that builds on `is_correct` must not be handed itself
-            if isinstance(self._call, TrlCall):
-                return self._call(rollouts)
-            return [self._guarded(self._call, rollout) for rollout in rollouts]
+            return self._call(rollouts)
 
     def _watch_the_time(self, rollout: Rollout, result: Any) -> None:
         self._timeouts = self._timeouts + 1 if isinstance(result, Failure) and result.kind == "TimeUp" else 0

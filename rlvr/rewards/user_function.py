@@ -41,7 +41,7 @@ def user_function(given: object, setting: str = "verifier") -> UserFunction:
     in_a_file = namespace.get("__name__") != "__main__" and Path(namespace.get("__file__") or "").is_file()
     if in_a_file and namespace.get(name) is given:
         return function_in(namespace, name)
-    code = digest(contents(given))
+    code = digest(_contents(given))
     return UserFunction(f"<object {code}>:{name}", code, given, _file_of(given))
 
 
@@ -78,15 +78,15 @@ def names_in(file: str) -> Mapping[str, Any]:
     return vars(_execute(path, source, source_digest))
 
 
-def contents(value: Any, depth: int = 0) -> Any:
+def _contents(value: Any, depth: int = 0) -> Any:
     """A callable's code, with the numbers and strings bound into it. Whatever else it reads may change as it runs."""
     if isinstance(value, str | bytes | int | float):
         return repr(value)
     if depth > _DEEPEST:
         return None
     if isinstance(value, frozenset):
-        return sorted(str(contents(member, depth + 1)) for member in value)
-    return [contents(part, depth + 1) for part in _parts(value)]
+        return sorted(str(_contents(member, depth + 1)) for member in value)
+    return [_contents(part, depth + 1) for part in _parts(value)]
 
 
 def _parts(value: Any) -> Iterable[Any]:

@@ -1,31 +1,25 @@
 """A user's extra reward. Any failure stops the run: a made-up score would be learnt."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from rlvr.errors import UserError
-from rlvr.rewards.binding import Binding, Columns, bind
-from rlvr.rewards.guard import FASTER, guarded
+from rlvr.rewards.calling import open_call
+from rlvr.rewards.guard import FASTER
 from rlvr.rewards.results import value_of
-from rlvr.rewards.trl_style import TrlCall, is_trl_style
 from rlvr.rewards.user_function import user_function
 from rlvr.rewards.verifier import USUAL_TERMS, Shaping, Terms
 from rlvr.types import Failure, Rollout
 
 
 def load_reward(given: object, terms: Terms = USUAL_TERMS, weight: float = 1.0) -> Shaping:
-    user, columns = user_function(given, "reward"), Columns(terms.problems)
-    if is_trl_style(user.function):
-        call: TrlCall | Binding = TrlCall(user, columns, terms.seconds)
-    else:
-        call = bind(user, columns, verifier=False)
+    user = user_function(given, "reward")
+    call = open_call(user, terms, verifier=False)
 
     def pay(rollouts: Sequence[Rollout]) -> Iterator[float]:
-        if isinstance(call, TrlCall):  # whose None means that it does not apply
-            results: Iterable[Any] = (0 if result is None else result for result in call(rollouts))
-        else:
-            results = (guarded(partial(call, rollout), user.file, terms.seconds) for rollout in rollouts)
+        if call.batched:  # TRL's None means that the reward does not apply
+            results = (0 if result is None else result for result in call(rollouts))
+        else:  # lazily, so that a function that hangs does so once
+            results = (call([rollout])[0] for rollout in rollouts)
         for rollout, result in zip(rollouts, results, strict=True):
             if isinstance(value := value_of(result), Failure):
                 fix = FASTER if value.kind == "TimeUp" else "Make it return a finite number for any text."

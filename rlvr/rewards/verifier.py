@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from rlvr.types import Problem, Reward, Rollout, Score
+from rlvr.types import Failure, Problem, Reward, Rollout, Score
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,17 @@ class Verifier:
         def score(rollout: Rollout) -> Score:
             return self.check(rollout.text, rollout.problem.answer, rollout.cut_off)
 
-        if not self.runs_code:
-            return list(track(self.score(rollouts) if self.score else map(score, rollouts), "Checking", len(rollouts)))
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-            return list(track(pool.map(score, rollouts), "Running tests", len(rollouts)))
+        if self.runs_code:
+            with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+                scores = list(track(pool.map(score, rollouts), "Running tests", len(rollouts)))
+        else:
+            scores = list(
+                track(self.score(rollouts) if self.score else map(score, rollouts), "Checking", len(rollouts))
+            )
+        return [
+            Score.of(None, False, error=each.outcome.cause) if isinstance(each.outcome, Failure) else found
+            for each, found in zip(rollouts, scores, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

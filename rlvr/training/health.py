@@ -41,7 +41,7 @@ def diagnose(history: Sequence[StepRecord], max_tokens: int, dtype: str) -> Iter
         yield Trouble(
             "verifier",
             f"The verifier failed on {_mean(recent, 'verifier_errors'):.0%} of rollouts, which count as wrong. "
-            "Fix or change --verifier.",
+            "`rlvr samples --rollouts` shows the errors. Fix or change --verifier, or the environment.",
             patient and _mean(window, "verifier_errors") > 0.9,
         )
     if _mean(recent, "cut_off") > 0.7:

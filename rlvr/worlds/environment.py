@@ -1,6 +1,5 @@
 """A user's class with `reset`, `step` and `reward`: a game or an agent's surroundings, made anew for each episode."""
 
-import copy
 import inspect
 import reprlib
 import unicodedata
@@ -9,9 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json
-from rlvr.rewards.binding import parameters_of
+from rlvr.rewards.binding import Columns, parameters_of, unshared
 from rlvr.rewards.guard import guarded
 from rlvr.rewards.results import judged, value_of
 from rlvr.rewards.user_function import user_function
@@ -40,10 +40,27 @@ class Environment:
             )
         return _Play(self, instance)
 
+    def try_out(self, problem: Problem) -> None:
+        """One move, so that a method of the wrong form shows before any weights load."""
+        instance = self._reset(problem.row, problem.origin.where)[0]
+        for name, arguments, usage in ("step", [""], "step(self, reply)"), ("reward", [], "reward(self)"):
+            try:
+                inspect.signature(getattr(instance, name, lambda: None)).bind(*arguments)
+            except TypeError as error:
+                raise UserError(
+                    f"{name} in {self.user.name} cannot be called: {error}. Define it as {usage}."
+                ) from None
+        play = _Play(self, instance)
+        play.respond("1", last=True)
+        if isinstance(outcome := play.outcome(), Failure):
+            warn(f"{self.user.name} fails on the reply '1': {outcome.cause}. Such episodes count as wrong.")
+
     def verifier(self, pass_mark: float) -> Verifier:
         def score(rollouts: Sequence[Rollout]) -> Iterator[Score]:
             for rollout in rollouts:
                 found = judged(rollout.outcome, pass_mark)
+                if rollout.cut_off:  # its last move never reached `step`, and rambling must not be a way to stay safe
+                    found = replace(found, value=min(found.value, 0.0), correct=False)
                 yield replace(found, answer=found.answer or rollout.text.strip() or None)
 
         def check(completion: str, gold: str, cut_off: bool) -> Score:
@@ -58,10 +75,11 @@ class Environment:
         instance = opening = self.call(self.user.function)
         if not isinstance(instance, Failure):
             parameters = parameters_of(instance.reset)
-            offered = {each.name: row[each.name] for each in parameters if each.name in row}
-            offered |= row if any(each.kind == each.VAR_KEYWORD for each in parameters) else {}
+            find = Columns([Problem("", row=row)]).find
+            offered = dict(row) if any(each.kind == each.VAR_KEYWORD for each in parameters) else {}
+            offered |= {each.name: row[column] for each in parameters if (column := find(each.name))}
             offered |= {"row": dict(row)} if any(each.name == "row" for each in parameters) else {}
-            opening = self.call(instance.reset, **copy.deepcopy(offered))  # or one episode would change the next
+            opening = self.call(instance.reset, **unshared(offered))
         if opening is None or isinstance(opening, str):
             return instance, opening
         cause = opening.cause if isinstance(opening, Failure) else f"it returned {reprlib.repr(opening)}"
@@ -95,4 +113,4 @@ class _Play:
         if self._failure or not self._environment.has_reward:
             return self._failure
         result = self._environment.call(self._instance.reward)
-        return result if isinstance(result, bool) else value_of(result)
+        return value if isinstance(value := value_of(result), Failure) else result

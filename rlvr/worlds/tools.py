@@ -47,10 +47,11 @@ class Tool:
         except ValidationError as error:
             return "Error: " + "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
         named = {str(self._arguments.model_fields[field].alias): value for field, value in checked}
-        result = guarded(partial(self.user.function, **named), "", seconds)
-        if isinstance(result, Failure):
-            return f"Error: {result.cause}"
-        text = result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+        text = guarded(partial(self.user.function, **named), "", seconds)
+        if not isinstance(text, str | Failure):
+            text = guarded(partial(json.dumps, text, ensure_ascii=False, default=str), "", seconds)
+        if isinstance(text, Failure):
+            text = f"Error: {text.cause}"
         return text if len(text) <= RESULT_CHARACTERS else text[:RESULT_CHARACTERS] + "…"
 
 

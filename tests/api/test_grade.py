@@ -1,6 +1,7 @@
 """Every form of verifier and reward, through `rlvr grade`."""
 
 import asyncio
+import json
 import time
 from pathlib import Path
 
@@ -72,7 +73,10 @@ def test_the_pass_mark_decides_what_is_correct():
 
 
 def text_of(completion):
-    return completion[-1]["con" + "tent".lower()]
+    try:
+        return completion[-1].get("content")
+    except (AttributeError, IndexError):
+        return ""
 
 
 async def trl_async(completions, nums, trainer_state, log_metric, **kwargs):
@@ -87,6 +91,7 @@ async def trl_async(completions, nums, trainer_state, log_metric, **kwargs):
         (lambda completions, **kwargs: [len(each[0]["content"]) for each in completions], [18, 18, 0]),
         (lambda completions, **kwargs: [len(text_of(each)) for each in completions], [18, 18, 0]),
         (lambda prompts, completions, answer: answer, [3, 7, 1]),
+        (lambda completions, **kwargs: [len({"content": each}["content"]) for each in completions], [18, 18, 0]),
         (trl_async, [1, 3, 0]),
         (think_format_reward, [0, 0, 0]),
     ],
@@ -155,3 +160,36 @@ def test_a_function_that_hangs_meets_the_time_limit_and_is_named():
     for role in {"verifier": dawdles, "data": ROWS[1:]}, {"reward": [dawdles], "data": ROWS}:
         with pytest.raises(library.UserError, match=r"dawdles.*time limit.*--time-limit"):
             library.grade(**role, time_limit=0.05)
+
+
+def test_a_function_gets_the_gold_in_the_form_that_it_can_use(capsys):
+    def notebook(completions, answer, **kwargs):
+        return [2 * (each[0]["content"][8:-9] == gold) for each, gold in zip(completions, answer, strict=True)]
+
+    assert values(notebook) == [2, 0, 0]
+    assert "the gold answer as text" in capsys.readouterr().err
+    assert library.grade(data=ROWS, reward=[notebook])["scores"][0]["rewards"] == {"notebook": 2}
+    rows = [row | {"solution": "Add them up.", "keyword": "4"} for row in ROWS]
+    assert values(lambda completion, solution: solution in completion, rows) == [1, 0, 0]  # as in the first release
+    assert values(lambda completion, keyword: keyword in completion, rows) == [0, 1, 0]
+
+
+def test_a_list_in_a_csv_file_is_a_gold_for_either_kind_of_function(tmp_path):
+    (path := tmp_path / "rows.csv").write_text('completion,answer\n"[1,2]","[1,2]"\n[3],[4]\n')
+    assert values(lambda completion, gold: json.loads(completion) == gold, path) == [1, 0]
+    assert values(lambda completion, gold: gold in completion, path) == [1, 0]
+
+
+def test_a_function_that_changes_a_cell_changes_it_for_itself_alone():
+    def consume(completion, nums):
+        return nums.pop()
+
+    def together(completions, nums):
+        return [each.pop() for each in nums]
+
+    scores = library.grade(data=ROWS, verifier=consume, reward=[together, consume])["scores"]
+    assert (scores[0]["value"], scores[0]["rewards"]) == (2, {"together": 2, "consume": 2})
+
+
+def test_no_column_fills_an_option_of_a_verl_function():
+    assert values(lambda solution_str, ground_truth, score=5: score, [row | {"score": 0} for row in ROWS]) == [5] * 3

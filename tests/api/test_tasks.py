@@ -42,6 +42,8 @@ def test_part_credit_weights_and_mixed_sets(rlvr, recipe, colours):
     assert list(result["sets"]) == ["colours", "more.jsonl"]
     assert result["sets"]["colours"].items() <= alone.items()
     assert rlvr("eval", "--trust-run", "--json").json["sets"] == result["sets"]
+    assert rlvr("eval", "--trust-run", "--data", "more.jsonl", "--json").json["n"] == result["sets"]["more.jsonl"]["n"]
+    assert "tuned on colours + more.jsonl\n" in Path(rlvr("export", "--json").json["output"], "README.md").read_text()
     assert "already finished" in rlvr("train", *task).err
     rlvr("train", *task, "--pass-mark", 0.2).fails_with("--pass-mark was 1.0")
 
@@ -93,6 +95,8 @@ def test_a_rows_turns_reach_the_prompt_beside_the_instruction(plan_for):
         ({"tools": [lambda x: x]}, "Define it with def"),
         ({"tools": [tiny.tagged]}, "with a type, as in `answer: str`"),
         ({"env": tiny.tagged}, "no environment"),
+        ({"env": type("Deaf", (), {"reset": lambda self: "", "step": lambda self: ""})}, r"step\(self, reply\)"),
+        ({"env": type("Gym", (), {"reset": lambda self: "", "step": lambda self, move: (0, 0, 0, 0)})}, "the pair"),
     ],
 )
 def test_a_mistake_is_refused_before_the_model_is_opened(mistake, words, colours, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -21,13 +22,15 @@ def problems(data, **settings):
     return sorted(splits_of(Settings(data=data, **settings)).problems, key=lambda each: each.origin.where[-2:])
 
 
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "array.csv", "jsonl", "parquet"])
 def test_every_format_gives_the_template_and_the_reward_the_same_values(suffix, tmp_path):
     table, path = pd.DataFrame(PUZZLES), tmp_path / f"puzzles.{suffix}"
     if suffix == "jsonl":
         tiny.write_rows(path, PUZZLES)
     else:
-        getattr(table, f"to_{suffix}")(path, index=False)
+        if suffix == "array.csv":  # as a table that came from Parquet is written
+            table[["nums", "tags"]] = table[["nums", "tags"]].map(np.array)
+        getattr(table, f"to_{suffix.rpartition('.')[2]}")(path, index=False)
     found = problems(path, template="Reach {target} with {nums}, {tags[1]}\\n{zip} {target:03}", verifier=own)
     assert [each.row for each in found] == PUZZLES
     assert found[1].question == "Reach 3 with [1, 2], b\n01 003"
@@ -90,6 +93,15 @@ def test_chat_rows_keep_every_turn_up_to_the_question():
     assert [turn["role"] for turn in found[0].messages] == ["system", "user", "assistant", "user"]
     assert "the answer" not in json.dumps(found[0].messages)
     assert len({each.id for each in found}) == 20
+
+
+def test_a_template_around_messages_keeps_their_earlier_turns():
+    system = {"role": "system", "content": "Be brief."}
+    rows = [{"prompt": [system, {"role": "user", "content": f"Is {n} odd?"}], "answer": n % 2} for n in range(20)]
+    found = problems(rows, template="{prompt}\\nsay 1 \\neq 0")[0]
+    assert (found.history, found.question) == ((system,), "Is 0 odd?\nsay 1 \\neq 0")
+    with pytest.raises(UserError, match="Use one of the two"):
+        problems(rows, template="{prompt}", to_problem=lambda row: "Why?")
 
 
 def test_a_system_column_is_a_system_turn_and_dropping_it_is_never_silent(capsys):
