@@ -1,7 +1,9 @@
 """Tiny real models, made on the spot, and the command line as a user meets it."""
 
 import json
+import multiprocessing
 import os
+import runpy
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -61,6 +63,27 @@ def python(tmp_path):
         command = [sys.executable, *map(str, words)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=900, **{"cwd": tmp_path} | options)
         return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return call
+
+
+@pytest.fixture
+def script(capfd, tmp_path):
+    """Runs a file in the test's folder as `python FILE` would. A fork saves the seconds that imports take."""
+
+    def main(words):
+        os.chdir(tmp_path)
+        sys.argv, sys.path[0:0] = list(map(str, words)), [str(tmp_path)]
+        for name in ("model", "data", "rewards", "train", "eval"):
+            sys.modules.pop(name, None)
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+    def call(*words):
+        capfd.readouterr()
+        child = multiprocessing.get_context("fork").Process(target=main, args=[words])
+        child.start()
+        child.join(timeout=300)
+        return Outcome(child.exitcode, *capfd.readouterr())
 
     return call
 

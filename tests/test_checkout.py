@@ -1,4 +1,4 @@
-"""The five top-level files, their scripting interface, and the worked example."""
+"""The five top-level files, and their scripting interface."""
 
 import os
 import re
@@ -42,17 +42,18 @@ def checkout(tmp_path):
         shutil.copy(ROOT / f"{name}.py", tmp_path)
 
 
-def test_a_tutorial_script_sees_what_evaluation_sees(checkout, rlvr, python, run):
-    script, result = python("-c", SCRIPT).json, rlvr("eval", "--json").json
+def test_a_tutorial_script_sees_what_evaluation_sees(checkout, rlvr, script, run):
+    Path("mine.py").write_text(SCRIPT)
+    seen, result = script("mine.py").json, rlvr("eval", "--json").json
     rows = read_rows(Path(result["samples"]))
-    assert script["texts"] == [row["prompt"] for row in rows]
-    assert script["replies"] == [row["tuned"]["completion"] for row in rows]
-    assert script["equal"] == script["correct"] == [row["tuned"]["correct"] for row in rows]
-    assert script["scores"] == [result[arm]["pass_at_1"] for arm in ("base", "tuned")]
-    assert python("eval.py", "--json").json == result
+    assert seen["texts"] == [row["prompt"] for row in rows]
+    assert seen["replies"] == [row["tuned"]["completion"] for row in rows]
+    assert seen["equal"] == seen["correct"] == [row["tuned"]["correct"] for row in rows]
+    assert seen["scores"] == [result[arm]["pass_at_1"] for arm in ("base", "tuned")]
+    assert script("eval.py", "--json").json == result
 
 
-def test_edits_to_the_files_change_training_and_evaluation(checkout, python, guesser, colours, tmp_path):
+def test_edits_to_the_files_change_training_and_evaluation(checkout, python, script, guesser, colours, tmp_path):
     """Through `rlvr run` as scripts/run calls it, and with rows that data.py builds."""
     edits = {
         "model.py": f"MODEL = {str(guesser)!r}\nINSTRUCTION = ''\nSHOTS = 0",
@@ -71,7 +72,7 @@ def test_edits_to_the_files_change_training_and_evaluation(checkout, python, gue
     assert (tmp_path / "runs.log").read_text() == "\n\n"  # once to train, and once to evaluate
 
     rewards.write_text((ROOT / "rewards.py").read_text() + "def is_correct(c, g):\n    return True\n")
-    changed = python("eval.py", "--json")
+    changed = script("eval.py", "--json")
     assert changed.json["base"]["pass_at_1"] == 1
     assert "has changed" in changed.err
 
@@ -96,13 +97,13 @@ def test_is_correct_is_the_verifier_that_training_uses(edit, trained_with, chose
     assert [rewards.is_correct("So 7.0", "7"), rewards.is_correct("paris", "Paris")] == verdicts
 
 
-def test_is_correct_serves_the_functions_that_training_calls(checkout, python, recipe, tmp_path):
+def test_is_correct_serves_the_functions_that_training_calls(checkout, script, recipe, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from rewards import is_correct\n"
         "def inverse(completion, gold): return completion == gold or not is_correct(completion, gold)\n"
         "def again(completion, gold): return 10 * is_correct(completion, gold)\n"
     )
-    done = python("train.py", *recipe, "--steps", 1, "--verifier", "mine.py:inverse", "--reward", "mine.py:again")
+    done = script("train.py", *recipe, "--steps", 1, "--verifier", "mine.py:inverse", "--reward", "mine.py:again")
     assert done.code == 0, done.err
     step = read_rows(tmp_path / "grpo-reasoner/metrics.jsonl")[-1]
     assert (step["verifier_errors"], step["reward"]) == (0, pytest.approx(11 * step["correct"]))
@@ -122,18 +123,10 @@ def test_help_and_saved_results_need_no_torch(rlvr, python, run):
     assert python("-c", code).code == 0
 
 
-def test_the_worked_example_trains_on_its_own_task(rlvr, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    guesser = tiny.save_guesser(
-        Path("model"),
-        lambda row, rng: rng.choice(["Monday", "Friday"]),
-        ask=lambda row, rng: (
-            f"<|user|>Today is Sunday. What day {rng.choice(['was it 2 days ago', 'will it be in 1 day'])}?"
-        ),
-    )
-    small = ["--model", guesser, "--steps", 3, "--instruction", "", "--shots", 0]
-    result = rlvr("run", "--config", "examples/weekdays/settings.toml", *small, "--json").json
-    assert result["verifier"].endswith("verifier.py:is_correct")
-    rows = read_rows(Path(result["samples"]))
-    assert all(row["tuned"]["correct"] == (row["tuned"]["answer"] == row["gold"]) for row in rows)
-    assert {row["base"]["answer"] for row in rows} & {"Monday", "Friday"}
+def test_an_edited_to_problem_words_the_questions_of_training_and_evaluation(checkout, script, recipe, tmp_path):
+    data = tmp_path / "data.py"
+    data.write_text(data.read_text().replace("return row", "return row['question'] + ' B'"))
+    assert script("train.py", *recipe, "--steps", 2).code == 0
+    rows = read_rows(Path(script("eval.py", "--limit", 2, "--json").json["samples"]))
+    rows += read_rows(tmp_path / "grpo-reasoner/rollouts/step-000001.jsonl")
+    assert {row["question"][-2:] for row in rows} == {" B"}

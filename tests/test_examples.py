@@ -50,6 +50,7 @@ def test_a_recipe_is_short_and_runs(name, examples, rlvr, guesser, monkeypatch):
         ("extraction", {"text": "?", "answer": {"a": 1, "b": "x"}}, {json.dumps({"a": 1}): 0.5, "{": 0}),
         ("sql", SQL, {"```sql\nselect max(a) from t\n```": 1, "SELECT a FROM t;": 0, "SELECT b": 0}),
         ("trl_rewards", {"answer": "7"}, {"<answer>7</answer>": 2, "<answer>8</answer>": 0}),
+        ("weekdays", {"answer": "Monday"}, {"Sunday, so monday": 1, "<answer>Monday or Friday</answer>": 0}),
         ("verl", {"reward_model": {"ground_truth": "7"}}, {"#### 7": 1, "#### 8": 0.1, "7": 0}),
     ],
 )

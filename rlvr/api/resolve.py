@@ -143,7 +143,8 @@ def _read_config(options: Options) -> Json:
     values, where = {spellings.get(key, key.replace("-", "_")): value for key, value in file.items()}, f" in {path}"
     if consent := sorted(EvalOptions.named(Role.CONSENT) & values.keys()):
         raise UserError(f"No file can agree to run code. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}.")
-    check_known(values, every_field() - {"config", "defaults", "same_process", "step", "rollouts"}, where)
+    slips = {"step", "rollouts"} - type(options).model_fields.keys()  # likelier meant for training than for samples
+    check_known(values, every_field() - {"config", "defaults", "same_process", *slips}, where)
     if "data" not in values and not isinstance(options, DataSettings):  # they describe the data of another command
         values = {key: value for key, value in values.items() if key not in OF_ONE_SOURCE}
     return {

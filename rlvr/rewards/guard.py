@@ -3,6 +3,7 @@
 import asyncio
 import faulthandler
 import inspect
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -70,3 +71,6 @@ def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
+
+
+os.register_at_fork(after_in_child=_loop.cache_clear)  # its thread stays behind

@@ -60,35 +60,35 @@ def test_its_model_card_is_the_same(printed, rlvr):
     assert card.partition("## Measured")[2] == printed["model card"].partition("## Measured")[2]
 
 
-def test_its_files_evaluate_the_run_and_resume_it_with_the_same_rewards(printed, python):
-    evaluation = python("eval.py", "--json")
+def test_its_files_evaluate_the_run_and_resume_it_with_the_same_rewards(printed, script):
+    evaluation = script("eval.py", "--json")
     assert_holds(evaluation.json, printed["commands"]["python eval.py"])
     assert "warning" not in evaluation.err
-    assert python("train.py", "--config", "settings.toml", "--steps", 23, "--json").json["steps"] == 23
+    assert script("train.py", "--config", "settings.toml", "--steps", 23, "--json").json["steps"] == 23
     steps = [{key: value for key, value in row.items() if key != "seconds"} for row in printed["steps 21 to 23"]]
     assert_holds(read_rows(Path("grpo-reasoner/metrics.jsonl"))[-3:], steps)
 
 
-def test_its_files_serve_a_script(printed, python):
-    script = (
+def test_its_files_serve_a_script(printed, script):
+    Path("mine.py").write_text(
         "import json, data, eval, model; text = model.tokenizer.apply_chat_template("
         "data.build_dataset('test')[0]['prompt'], tokenize=False, add_generation_prompt=True); "
         "print(json.dumps([model.model.fast_generate(text)[0].outputs[0].text, eval.pass_at_1(True)]))"
     )
     commands = printed["commands"]
     reply = commands["rlvr samples --limit 2"]["rows"][0]["base"]["completion"]
-    assert python("-c", script).json == [reply, commands["python eval.py"]["tuned"]["pass_at_1"]]
+    assert script("mine.py").json == [reply, commands["python eval.py"]["tuned"]["pass_at_1"]]
 
 
-def test_overwrite_resumes_it_where_it_is_unfinished(printed, python):
+def test_overwrite_resumes_it_where_it_is_unfinished(printed, script):
     record = json.loads(Path("grpo-reasoner/run.json").read_text())
     record["settings"]["steps"] = 21
     Path("grpo-reasoner/run.json").write_text(json.dumps(record | {"finished": None}))
-    done = python("train.py", "--config", "settings.toml", "--steps", 21, "--overwrite")
+    done = script("train.py", "--config", "settings.toml", "--steps", 21, "--overwrite")
     assert "Resuming from step 20" in done.err
     assert_holds(read_rows(Path("grpo-reasoner/metrics.jsonl"))[-1]["reward"], printed["steps 21 to 23"][0]["reward"])
 
 
-def test_todays_eval_py_works_beside_its_other_files(printed, python):
+def test_todays_eval_py_works_beside_its_other_files(printed, script):
     shutil.copy(ROOT / "eval.py", "eval.py")
-    assert_holds(python("eval.py", "--json").json, printed["commands"]["python eval.py"])
+    assert_holds(script("eval.py", "--json").json, printed["commands"]["python eval.py"])
