@@ -24,32 +24,11 @@ class Arm:
 def rollout(
     engine: Generator, arm: Arm, problems: Sequence[Problem], decoding: Decoding, seeds: Sequence[int] | None = None
 ) -> list[Rollout]:
-    """One rollout for each problem, in order. Repeat a problem under other seeds to sample it several times.
-
-    Each turn is one batch, of the episodes that are still going.
-    """
-    prompter, world, turns = arm.prompter, arm.world, arm.world.max_turns if arm.world else 1
-    prompts = prompter.ids(problems, room_for(decoding.max_tokens, world))
-    seeds = seeds or [0] * len(problems)
-    rollouts = [
-        Rollout(each, "", "stop", ids, seed=seed) for each, ids, seed in zip(problems, prompts, seeds, strict=True)
-    ]
-    episodes = [world.begin(problem, prompter.has_tool_role) for problem in problems] if world else []
-    going = list(range(len(problems)))
-    for turn in range(turns):
-        asked, going = going, []
-        requests = [_request(rollouts[index], arm.adapter, turn) for index in asked]
-        for at, sample in sorted(engine.generate(requests, decoding) if requests else ()):
-            index = asked[at]
-            rollouts[index] = _with_reply(rollouts[index], sample, prompter, decoding)
-            if episodes:
-                rollouts[index], goes_on = _answered(
-                    rollouts[index], episodes[index], prompter, decoding, turn == turns - 1
-                )
-                going += [index] * goes_on
-    return [
-        replace(each, outcome=episode.outcome()) for each, episode in zip(rollouts, episodes, strict=False)
-    ] or rollouts
+    """One rollout for each problem, in order. Repeat a problem under other seeds to sample it several times."""
+    prompts = arm.prompter.ids(problems, room_for(decoding.max_tokens, arm.world))
+    drawn = zip(problems, prompts, seeds or [0] * len(problems), strict=True)
+    begun = [Rollout(problem, "", prompt_ids=ids, seed=seed) for problem, ids, seed in drawn]
+    return _play(engine, arm, arm.world, begun, decoding) if arm.world else _take_turn(engine, arm, begun, decoding, 0)
 
 
 def room_for(max_tokens: int, world: World | None) -> int:
@@ -57,9 +36,28 @@ def room_for(max_tokens: int, world: World | None) -> int:
     return 2 * max_tokens if world else max_tokens
 
 
-def _request(so_far: Rollout, adapter: Adapter | None, turn: int) -> Request:
-    seed = random.Random(f"{so_far.seed}/{turn}").getrandbits(31) if turn else so_far.seed
-    return Request(so_far.prompt_ids + so_far.completion_ids, adapter, seed)
+def _play(engine: Generator, arm: Arm, world: World, begun: list[Rollout], decoding: Decoding) -> list[Rollout]:
+    """Each turn is one batch, of the episodes that are still going."""
+    episodes = [world.begin(each.problem, arm.prompter.has_tool_role) for each in begun]
+    rollouts, going = list(begun), list(range(len(begun)))
+    for turn in range(world.max_turns):
+        asked, going, last = going, [], turn == world.max_turns - 1
+        replies = _take_turn(engine, arm, [rollouts[index] for index in asked], decoding, turn)
+        for index, reply in zip(asked, replies, strict=True):
+            rollouts[index], goes_on = _answered(reply, episodes[index], arm.prompter, decoding, last)
+            if goes_on:
+                going.append(index)
+    return [replace(each, outcome=episode.outcome()) for each, episode in zip(rollouts, episodes, strict=True)]
+
+
+def _take_turn(engine: Generator, arm: Arm, so_far: list[Rollout], decoding: Decoding, turn: int) -> list[Rollout]:
+    requests = [Request(each.prompt_ids + each.completion_ids, arm.adapter, _seed(each, turn)) for each in so_far]
+    samples = sorted(engine.generate(requests, decoding)) if requests else []
+    return [_with_reply(so_far[index], sample, arm.prompter, decoding) for index, sample in samples]
+
+
+def _seed(so_far: Rollout, turn: int) -> int:
+    return random.Random(f"{so_far.seed}/{turn}").getrandbits(31) if turn else so_far.seed
 
 
 def _with_reply(so_far: Rollout, sample: Sample, prompter: Prompter, decoding: Decoding) -> Rollout:

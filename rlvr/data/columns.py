@@ -8,12 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
-from rlvr.boxed import boxed_gold
 from rlvr.console import note, warn
 from rlvr.data import chat
-from rlvr.data.decimals import with_decimal_points
+from rlvr.data.golds import as_json, gold_in
 from rlvr.data.layout import ANSWER_COLUMNS, QUESTION_COLUMNS, Layout, RowFunction
-from rlvr.data.record import Number, Record, as_field, as_native, column_key
+from rlvr.data.record import Record, as_field, column_key
 from rlvr.errors import UserError
 from rlvr.types import Origin, Problem
 
@@ -82,7 +81,7 @@ def _problems(records: Sequence[Record], layout: Layout, question: str | None, a
         warn(f"{records[0].where}: under --chat-turns last, the model sees no system turn and no earlier one.")
     for record in records:
         asked = _question(record, layout, question)
-        gold, steps, structure = _any_gold(record, answer, layout.needs_gold)
+        gold, steps, structure = gold_in(record, answer, layout.needs_gold)
         for value in asked, gold:
             if _SPREADSHEET_ERROR.fullmatch(value):
                 raise UserError(f"{record.where} holds the spreadsheet error {value}. Correct it, or delete the row.")
@@ -95,7 +94,7 @@ def _problems(records: Sequence[Record], layout: Layout, question: str | None, a
             re.sub(r"<<[^<>\n=]*=[^<>\n]*>>", "", steps).strip(),
             record.row,
             chat.history(record, question or _chat_in_template(record, layout)) if layout.chat_turns == "all" else (),
-            _json(as_field(record.row), sort=True) if layout.opening else "",
+            as_json(as_field(record.row), sort=True) if layout.opening else "",
             structure,
             Origin(record.where, answer),
         )
@@ -120,45 +119,6 @@ def _question(record: Record, layout: Layout, column: str | None) -> str:
     return question
 
 
-def _any_gold(record: Record, column: str | None, needed: bool) -> tuple[str, str, Any]:
-    """Its text, the steps that led to it, and the list or object where it is one."""
-    value = record.get(column) if column else None
-    if column is None or (not needed and (value is None or (isinstance(value, str) and not value.strip()))):
-        return "", "", None
-    if not needed and isinstance(value, str) and isinstance(cell := record.native(column), list | dict):
-        return value.strip(), "", cell  # a CSV file's
-    if not isinstance(value, list | dict):
-        return *_gold(record, column), None
-    if _is_lone(value):
-        return *_gold(record, column), as_native(value)
-    if needed:
-        raise UserError(
-            f'{record.where}: "{column}" is not one piece of text or one number. Make it one, or pass a '
-            "--verifier of your own, which may take a list or an object."
-        )
-    return _json(value), "", as_native(value)
-
-
-def _is_lone(gold: Any) -> bool:
-    return isinstance(gold, list) and len(gold) == 1 and isinstance(gold[0], str | int | float) and gold[0] != ""
-
-
-def settled(problems: Sequence[Problem], decimal: Literal["point", "comma"] | None) -> list[Problem]:
-    """With the golds read in the light of the whole source. Lists that each hold one answer merely wrap it."""
-    wrapped = [_is_lone(each.structure) and not each.answer.startswith("[") for each in problems]
-    if any(each.structure is not None and not lone for each, lone in zip(problems, wrapped, strict=True)):
-        return [
-            replace(each, answer=_json(each.structure) if lone else str(each.answer))
-            for each, lone in zip(problems, wrapped, strict=True)
-        ]
-    golds = with_decimal_points([each.answer for each in problems], [each.origin.where for each in problems], decimal)
-    return [replace(each, answer=str(gold), structure=None) for each, gold in zip(problems, golds, strict=True)]
-
-
-def _json(field: Any, sort: bool = False) -> str:
-    return json.dumps(as_native(field), ensure_ascii=False, sort_keys=sort)
-
-
 def _code_problem(record: Record) -> Problem:
     task = {
         "prompt": record.text("prompt"),
@@ -169,25 +129,3 @@ def _code_problem(record: Record) -> Problem:
     return Problem(
         task["prompt"], json.dumps(task | {"solution": solution}), row=record.row, origin=Origin(record.where)
     )
-
-
-def _gold(record: Record, column: str) -> tuple[str, str]:
-    """The final answer, and the steps that led to it where the column has them."""
-    text = record.text(column)
-    if isinstance(text, Number):
-        return text, ""
-    text = text.strip()
-    steps, marker, final = text.rpartition("####")
-    if marker and not steps.endswith("#") and "\n" not in final.strip():
-        if not final.strip():
-            raise UserError(f'{record.where}: "{column}" has nothing after ####. Put the final answer there.')
-        return final.strip(), steps
-    if column_key(column) == "solution":
-        if boxed := boxed_gold(text):
-            return boxed, text
-        if "\n" in text or "\\boxed" in text or len(text) > 200:
-            raise UserError(
-                f'{record.where}: "{column}" has worked steps but no final answer in \\boxed{{}} or after '
-                "####. Add one, or name the column of answers with --answer-column."
-            )
-    return text, ""

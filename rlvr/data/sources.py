@@ -9,10 +9,11 @@ from rlvr.console import note
 from rlvr.data import demo
 from rlvr.data.cells import typed
 from rlvr.data.chat import completion_in
-from rlvr.data.columns import Entry, read_entries, settled
+from rlvr.data.columns import Entry, read_entries
 from rlvr.data.formats import format_in
 from rlvr.data.generated import generated_splits
 from rlvr.data.generator import LIBRARY, is_generated
+from rlvr.data.golds import settled
 from rlvr.data.layout import Layout
 from rlvr.data.mixing import Mix, mixed
 from rlvr.data.resolve import Table, Tables, hub_tables, resolve, tables_to_test
