@@ -66,6 +66,8 @@ Location = Annotated[str | Path, AfterValidator(lambda name: Path(name)), Parame
 Preset = Literal["auto", "gsm8k", "gsm8k-small", "demo"]
 Switch = Annotated[bool, Parameter(negative=())]
 """A flag that is off until it is asked for, and so needs no `--no-` twin."""
+MOST_AT_ONCE = 16_384
+"""Problems in a step, or samples of a problem: far above any published recipe."""
 S = TypeVar("S", bound="Strict")
 
 
@@ -115,11 +117,15 @@ class DataSettings(Strict):
     """A function, as file.py:function, that turns each row into a question and perhaps an answer."""
     chat_turns: Literal["all", "last"] = "all"
     """Which turns of a chat row the model sees: all, or only the last from the user."""
+    reader: int = Field(default=2, ge=1, le=2)
+    """1 reads files and golds as the first release did, which its runs need to keep their problems."""
+    cluster_column: Annotated[str | None, Role.UPKEEP] = None
+    """A column that says which test problems are related. Each such group counts once in an interval."""
 
 
 CODE = ("verifier", "to_problem", "tools", "env")
 """The settings that may name a user's code, and that a measure runs."""
-OF_ONE_SOURCE = frozenset({"data", "question_column", "answer_column", "decimal"})
+OF_ONE_SOURCE = frozenset({"data", "question_column", "answer_column", "decimal", "cluster_column"})
 """These do not carry over to other data. A template does, since it is part of the task."""
 
 
@@ -127,9 +133,11 @@ class GradeSettings(DataSettings):
     """All that decides the verdict on a completion."""
 
     verifier: Annotated[Function, Role.CONTENT] = "auto"
-    """number, text, math, code or file.py:function; auto follows the data, and is otherwise number."""
+    """number, text, choice, math, code or file.py:function; auto follows the data, and is otherwise number."""
     pass_mark: float = 1.0
     """The least score from the verifier that counts as correct."""
+    live_objects: bool = False
+    """Run a code task's tests in the candidate's own process, where a reply can cheat, if they need its objects."""
     time_limit: Annotated[float, Role.MACHINE] = Field(default=30, gt=0, le=86400)
     """Seconds that one call to a verifier, reward, tool or environment of yours may take."""
 
@@ -164,9 +172,9 @@ class Settings(TaskSettings):
 
     steps: Annotated[int, Role.UPKEEP] = Field(default=250, ge=1)
     """Optimiser steps."""
-    prompts_per_step: int = Field(default=16, ge=1)
+    prompts_per_step: int = Field(default=16, ge=1, le=MOST_AT_ONCE)
     """Problems in a step, over all GPUs together."""
-    generations: int = Field(default=8, ge=2)
+    generations: int = Field(default=8, ge=2, le=MOST_AT_ONCE)
     """Completions sampled for each problem."""
     micro_batch: Annotated[int | None, Role.MACHINE] = Field(default=None, ge=1)
     """The most completions in one backward pass; changes memory use, not the result."""

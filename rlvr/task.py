@@ -84,6 +84,7 @@ def layout_of(settings: GradeSettings) -> Layout:
         environment.opening if environment else None,
         settings.chat_turns,
         needs_gold=not (is_own(settings.verifier) or _scores_itself(environment, settings)),
+        reader=settings.reader,
     )
 
 

@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from pydantic import Field, PositiveInt
 
 from rlvr.config import (
+    MOST_AT_ONCE,
     DataSettings,
     Functions,
     GradeSettings,
@@ -132,7 +133,7 @@ class GradeOptions(CodeConsent, GradeSettings, Options):
 
 
 class PassAtKOptions(EvalOptions):
-    samples: PositiveInt | None = None
+    samples: int | None = Field(default=None, ge=1, le=MOST_AT_ONCE)
     """Completions drawn for each problem: 8 by default."""
     k: Annotated[Sequence[PositiveInt], Parameter(name=("--k", "-k"), consume_multiple=True)] = ()
     """The values of k to report. By default all up to 16, then powers of two."""
@@ -147,7 +148,7 @@ class AuditOptions(EvalOptions):
     """Text to compare perplexity on, as for `rlvr perplexity --data`."""
     choices: Name | None = None
     """Multiple-choice questions, as for `rlvr choice --data`."""
-    samples: int | None = Field(default=None, ge=2)
+    samples: int | None = Field(default=None, ge=2, le=MOST_AT_ONCE)
     """Completions drawn for each problem in the pass@k check: 8 by default."""
     controls: Switch = False
     """Train again twice: on random rewards, and on the format reward alone."""

@@ -82,7 +82,9 @@ def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
     else:
         carried = _carried_on(options) if trains else None
         preset = preset_name(carried["preset"] if carried and asked == "auto" else asked)
-        start = preset_layer(preset, chosen.get("data")) | only({"chat_turns"}, carried["settings"] if carried else {})
+        start = preset_layer(preset, chosen.get("data")) | only(
+            {"chat_turns", "reader"}, carried["settings"] if carried else {}
+        )
         if alone and asked == "auto" and chosen.get("data", "demo") != "demo":
             start = start | {"shots": 0}  # other data may have no train split to take an example from
         if trains and chosen.get("start_adapter"):

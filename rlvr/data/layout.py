@@ -39,6 +39,8 @@ class Layout:
     """False leaves it to the user's verifier, which may also take a list or an object."""
     completion_column: str | None = None
     """In rows that are graded, and so need no question."""
+    reader: int = 2
+    """1 for a run of the first release, whose files must give the problems that they gave then."""
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -127,6 +127,6 @@ def _upgrade_format_1(record: Json) -> None:
     settings, prompt = record.get("settings"), record.get("prompt")
     if isinstance(settings, dict) and isinstance(prompt, dict):
         limit = settings.pop("limit", None)
-        record["settings"] = plain(dict(Settings(train_limit=limit, chat_turns="last"))) | settings
+        record["settings"] = plain(dict(Settings(train_limit=limit, chat_turns="last", reader=1))) | settings
         record["world"] = []
         prompt["format"] = "tags"
