@@ -29,6 +29,8 @@ def noise(lift: Estimate, detectable: float) -> Finding:
     figure = f"{_figure(lift)}, {p_value(lift.p_value or 0)}; detects {detectable * 100:.1f} pts"
     if _real(lift):
         return Finding("holds", figure, "The lift is too large to be chance on this test set.")
+    if lift.rests_on_errors:
+        return Finding("inconclusive", figure, "The change may come from completions on which the verifier failed.")
     if lift.value <= 0:
         return Finding("fails", figure, "The tuned model is no better than the base.")
     return Finding("inconclusive", figure, "A lift this small may be chance; more test problems would tell.")

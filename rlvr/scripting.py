@@ -157,7 +157,7 @@ def pass_at_1(use_lora: bool, n: int | None, experiment: Json) -> float:
     model, decoding = task.prompter.model, task.prompter.decoding(job.settings.max_tokens)
     adapter = open_tuned(job, model) if use_lora else None
     weights = open_weights(job, model, adapter)
-    attempts = attempt(weights, adapter or weights.start, task, task.splits.test[:n], decoding)
+    attempts = attempt(weights, adapter or weights.start, task, task.tested[:n], decoding)
     return fmean(each["correct"] for each in attempts)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from rlvr.config import GradeSettings, Settings, TaskSettings
 from rlvr.data import Layout, Mix, Rows, load_splits
 from rlvr.data.generator import open_generator
 from rlvr.data.layout import RowFunction
+from rlvr.data.repeats import distinct
 from rlvr.data.template import Template
 from rlvr.errors import UserError
 from rlvr.model import Adapter
@@ -41,6 +43,11 @@ class Task:
     shaping: tuple[Shaping, ...] = ()
     """The user's extra rewards. The prompt brings its format's."""
     world: World | None = None
+
+    @cached_property
+    def tested(self) -> list[Problem]:
+        """The test split, with each problem once."""
+        return distinct(self.splits.test, self.verifier.by_gold)
 
     def arm(self, adapter: Adapter | None = None) -> Arm:
         return Arm(self.prompter, adapter, self.world)

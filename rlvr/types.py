@@ -155,9 +155,13 @@ class Estimate:
     """Of an exact test, which only right-or-wrong outcomes have."""
     fixed: int = 0
     broken: int = 0
+    clusters: int | None = None
+    """How many independent groups the items fall into, where some are related."""
+    rests_on_errors: bool = False
+    """Whether it could be chance, had the verifier passed the completions on which it failed."""
 
     @property
     def significant(self) -> bool:
         """Whether the change, up or down, is too large to be chance."""
         low, high = self.ci
-        return not low <= 0 <= high and (self.p_value is None or self.p_value < 0.05)
+        return not (low <= 0 <= high or self.rests_on_errors) and (self.p_value is None or self.p_value < 0.05)

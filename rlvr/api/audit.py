@@ -35,7 +35,7 @@ def audit(options: AuditOptions) -> Audit:
     if not (job.run or job.options.adapter) or (job.options.controls and not job.run):
         raise UserError("An audit needs a --run, or else a --model with its --adapter and no --controls.")
     task, doubts, weights = open_task(job), list(_doubts(job)), None
-    note(_estimate(job, len(task.splits.test[: job.options.limit])))
+    note(_estimate(job, len(task.tested[: job.options.limit])))
     try:
         adapter = open_tuned(job, task.prompter.model)
         if job.record and job.options.controls:  # first, while no engine holds the GPU

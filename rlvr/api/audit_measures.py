@@ -19,7 +19,7 @@ from rlvr.config import OF_ONE_SOURCE, build, only
 from rlvr.console import note
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
-from rlvr.evaluation.lift import attempt, both_answered, evaluate_rows, paired, solved
+from rlvr.evaluation.lift import attempt, both_answered, clusters_in, evaluate_rows, paired, solved
 from rlvr.evaluation.stats import compare
 from rlvr.files import Json
 from rlvr.model import Adapter, open_adapter
@@ -27,7 +27,7 @@ from rlvr.model.adapter import DeadAdapter
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.runs.results import was_cut_off
 from rlvr.task import Task
-from rlvr.types import Problem
+from rlvr.types import Estimate, Problem
 
 RIVAL_PROMPTS: dict[str, Json] = {
     "zero-shot": {"shots": 0},
@@ -42,7 +42,7 @@ class Measures:
     def __init__(self, job: Job[AuditOptions], task: Task, weights: Weights) -> None:
         """Measures the headline lift, which every check refers to."""
         self.job, self.task, self.weights = job, task, weights
-        self.problems, self.trained = task.splits.test[: job.options.limit], trained_on(job, task)
+        self.problems, self.trained = task.tested[: job.options.limit], trained_on(job, task)
         result, self.rows = measure_lift(resolve(self._options(EvalOptions)), task, weights, self.trained)
         self.lift, self._detectable = paired(self.rows), result["detectable"]
 
@@ -52,7 +52,8 @@ class Measures:
     def format_or_truncation(self) -> Finding:
         if any(map(was_cut_off, self.rows)):
             try:
-                rows = evaluate_rows(self.weights, self.task, self.problems, 2 * self.job.settings.max_tokens)
+                longer = self.job.settings.model_copy(update={"max_tokens": 2 * self.job.settings.max_tokens})
+                rows = evaluate_rows(self.weights, self.task, self.problems, longer)
                 return auditing.format_or_truncation(self.lift, both_answered(rows), paired(rows))
             except UserError as error:
                 note(f"Twice the token budget is not tried. {error}")
@@ -83,7 +84,7 @@ class Measures:
         best = max(scores, key=scores.__getitem__)
         rival = self._solved(tasks[best], self.problems, self.weights.start)
         return auditing.weak_baseline(
-            self.lift, compare(rival, solved(self.rows, "tuned")), best, fmean(rival.values())
+            self.lift, self._compare(rival, solved(self.rows, "tuned")), best, fmean(rival.values())
         )
 
     def sharpening(self) -> Finding:
@@ -129,7 +130,10 @@ class Measures:
             control = self._solved(self.task, self.problems, adapter)
         except DeadAdapter:  # a reward that never varied taught nothing, which leaves the base arm
             control = base
-        return auditing.control(self.lift, compare(base, control), compare(control, tuned), reward)
+        return auditing.control(self.lift, self._compare(base, control), self._compare(control, tuned), reward)
+
+    def _compare(self, a: dict[int, bool], b: dict[int, bool]) -> Estimate:
+        return compare(a, b, clusters_in(self.rows))
 
     def _options(self, kind: type[O], **changes: Any) -> O:
         """The audit's own, for another command. The config file is already in them."""

@@ -27,8 +27,8 @@ def evaluate(options: EvalOptions) -> Evaluation:
 def measure_lift(
     job: Job[EvalOptions], task: Task, weights: Weights, trained: Splits | None
 ) -> tuple[Evaluation, list[EvalRow]]:
-    problems, settings = task.splits.test[: job.options.limit], job.settings
-    rows = evaluate_rows(weights, task, problems, settings.max_tokens)
+    problems, settings = task.tested[: job.options.limit], job.settings
+    rows = evaluate_rows(weights, task, problems, settings)
     if trained:
         leaked = {hit.index for hit in leaks(problems, trained)}
         for index, row in enumerate(rows):
@@ -36,7 +36,8 @@ def measure_lift(
     figures: Evaluation = {
         **summarise(rows),
         "data": str(settings.data),
-        "test_size": len(task.splits.test),
+        "test_size": len(task.tested),
+        "repeats": len(task.splits.test) - len(task.tested),
         "verifier": task.verifier.name,
         "format": task.prompter.prompt["format"],
         "decoding": vars(task.prompter.decoding(settings.max_tokens)),

@@ -4,6 +4,7 @@ from rlvr.api.inputs import open_task, open_tuned, open_weights
 from rlvr.api.options import PassAtKOptions, takes
 from rlvr.api.resolve import Job, resolve
 from rlvr.api.saving import save
+from rlvr.data.repeats import clusters_of
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.passk import sample, summarise
@@ -24,8 +25,9 @@ def passk(options: PassAtKOptions) -> PassAtK:
 
 
 def measure_passk(job: Job[PassAtKOptions], task: Task, weights: Weights) -> PassAtK:
-    (n, ks), settings, problems = _draws(job), job.settings, task.splits.test[: job.options.limit]
+    (n, ks), settings, problems = _draws(job), job.settings, task.tested[: job.options.limit]
     decoding = task.prompter.decoding(settings.max_tokens, settings.temperature)
+    clusters = clusters_of(problems, settings.cluster_column)
     groups = sample(weights, task, problems, decoding, n, settings.seed)
     rows = [
         {"id": problem.id, "question": problem.question, "gold": problem.answer}
@@ -33,7 +35,8 @@ def measure_passk(job: Job[PassAtKOptions], task: Task, weights: Weights) -> Pas
         for index, problem in enumerate(problems)
     ]
     figures: PassAtK = {
-        **summarise(groups, ks, votes=task.splits.kind != "code"),
+        **summarise(groups, ks, votes=task.splits.kind != "code", clusters=clusters),
+        "repeats": len(task.splits.test) - len(task.tested),
         "data": str(settings.data),
         "temperature": decoding.temperature,
         "decoding": vars(decoding),

@@ -49,7 +49,8 @@ def answer_record(question: Question, logprobs: Sequence[float]) -> Json:
 def summarise(rows: Sequence[Json]) -> Choice:
     if "tuned" not in rows[0]:
         return {"n": len(rows), "base": _arm(rows, "base")}
-    return {"base": _arm(rows, "base"), "tuned": _arm(rows, "tuned"), **lift_record(paired(rows))}
+    lift = paired([row | {"cluster": repr([row["question"], row["options"]])} for row in rows])  # a repeat adds nothing
+    return {"base": _arm(rows, "base"), "tuned": _arm(rows, "tuned"), **lift_record(lift)}
 
 
 def _posed(question: Question) -> str:

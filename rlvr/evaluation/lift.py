@@ -1,11 +1,15 @@
 """Greedy pass@1 of both arms, as rows; and every figure of an evaluation, computed from those rows alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
+from rlvr.config import TaskSettings
+from rlvr.data.repeats import clusters_of
 from rlvr.evaluation.arms import Weights
-from rlvr.evaluation.stats import compare, detectable, from_counts
+from rlvr.evaluation.stats import compare, detectable
 from rlvr.model import Adapter, Decoding
 from rlvr.rollout import rollout
 from rlvr.runs.figures import (
@@ -38,8 +42,8 @@ def attempt(
     return list(map(attempt_record, rollouts, task.verifier(rollouts)))
 
 
-def evaluate_rows(weights: Weights, task: Task, problems: Sequence[Problem], max_tokens: int) -> list[EvalRow]:
-    decoding = task.prompter.decoding(max_tokens)
+def evaluate_rows(weights: Weights, task: Task, problems: Sequence[Problem], settings: TaskSettings) -> list[EvalRow]:
+    decoding, clusters = task.prompter.decoding(settings.max_tokens), clusters_of(problems, settings.cluster_column)
     attempts = weights.by_arm(lambda adapter: attempt(weights, adapter, task, problems, decoding))
     rows = []
     for index, problem in enumerate(problems):
@@ -57,6 +61,8 @@ def evaluate_rows(weights: Weights, task: Task, problems: Sequence[Problem], max
             row["source"] = problem.origin.source
         if problem.history:
             row["history"] = list(problem.history)
+        if index in clusters:
+            row["cluster"] = clusters[index]
         rows.append(row)
     return rows
 
@@ -80,18 +86,30 @@ def summarise(rows: Sequence[EvalRow]) -> Evaluation:
 
 
 def solved(rows: Sequence[Mapping[str, Any]], arm: ArmName) -> dict[int, bool]:
-    """By position, since a test set may hold a problem twice."""
     return {index: row[arm]["correct"] for index, row in enumerate(rows)}
 
 
-def paired(rows: Sequence[Mapping[str, Any]]) -> Estimate:
-    return compare(solved(rows, "base"), solved(rows, "tuned"))
+def clusters_in(rows: Sequence[Mapping[str, Any]]) -> dict[int, str]:
+    return {index: row["cluster"] for index, row in enumerate(rows) if "cluster" in row}
+
+
+def paired(rows: Sequence[Mapping[str, Any]], score: Callable[[Any], float] = itemgetter("correct")) -> Estimate:
+    """A change must stand even if every completion of the losing arm that broke the verifier deserved full marks."""
+    scores = {arm: {index: score(row[arm]) for index, row in enumerate(rows)} for arm in ARMS}
+    lift = compare(scores["base"], scores["tuned"], clusters_in(rows))
+    loser: ArmName = "base" if lift.value > 0 else "tuned"
+    failed = [index for index, row in enumerate(rows) if row[loser].get("error")]
+    if not (failed and lift.significant):
+        return lift
+    scores[loser] |= dict.fromkeys(failed, max(True, *scores["base"].values(), *scores["tuned"].values()))
+    worst = compare(scores["base"], scores["tuned"], clusters_in(rows))
+    return replace(lift, rests_on_errors=not worst.significant or worst.value * lift.value < 0)
 
 
 def both_answered(rows: Sequence[EvalRow]) -> Estimate:
     """The part of the lift that neither the token budget nor the answer format explains, over all the rows."""
-    gains = [_gain(row) for row in rows if _part(row) == "value"]
-    return from_counts(len(rows), gains.count(1), gains.count(-1))
+    counted = {at: row["tuned" if _part(row) == "value" else "base"]["correct"] for at, row in enumerate(rows)}
+    return compare(solved(rows, "base"), counted, clusters_in(rows))
 
 
 def _of_set(rows: Sequence[EvalRow]) -> SetLift:
@@ -100,8 +118,7 @@ def _of_set(rows: Sequence[EvalRow]) -> SetLift:
         return {"n": len(rows), "base": base}
     figures: SetLift = {"base": base, "tuned": _arm([row["tuned"] for row in rows]), **lift_record(paired(rows))}
     if any(value_of(row[arm]) != row[arm]["correct"] for row in rows for arm in ARMS):
-        before, after = ({at: value_of(row[arm]) for at, row in enumerate(rows)} for arm in ARMS)
-        figures["score_lift"] = lift_record(compare(before, after))
+        figures["score_lift"] = lift_record(paired(rows, value_of))
     return figures
 
 

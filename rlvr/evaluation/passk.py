@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from rlvr.evaluation.arms import Weights
@@ -50,7 +50,7 @@ def majority(attempts: Sequence[Attempt]) -> float:
     return fmean([each["correct"] for each in attempts if votes[each["answer"]] == most])
 
 
-def summarise(groups: Groups, ks: Sequence[int], votes: bool) -> PassAtK:
+def summarise(groups: Groups, ks: Sequence[int], votes: bool, clusters: Mapping[int, str]) -> PassAtK:
     n = len(groups["base"][0])
     result: PassAtK = {"n": len(groups["base"]), "draws": n}
     chances, voted = {}, {}
@@ -68,7 +68,7 @@ def summarise(groups: Groups, ks: Sequence[int], votes: bool) -> PassAtK:
         }
     if "tuned" in groups:
         result["lift_at_k"] = {
-            k: lift_record(compare(base, chances["tuned"][k])) for k, base in chances["base"].items()
+            k: lift_record(compare(base, chances["tuned"][k], clusters)) for k, base in chances["base"].items()
         }
-        result["majority_lift"] = lift_record(compare(voted["base"], voted["tuned"])) if votes else None
+        result["majority_lift"] = lift_record(compare(voted["base"], voted["tuned"], clusters)) if votes else None
     return result

@@ -1,7 +1,10 @@
 """Intervals and tests for two arms measured on the same items."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from statistics import NormalDist, fmean, stdev
 from typing import TypeVar
 
@@ -11,29 +14,64 @@ Z = NormalDist().inv_cdf(0.975)
 Item = TypeVar("Item", bound=Hashable)
 
 
-def compare(a: Mapping[Item, float], b: Mapping[Item, float]) -> Estimate:
-    """What `b` gains over `a`, on the items that both have. Scores are True or False, or else numbers."""
-    pairs = [(a[item], b[item]) for item in a if item in b]
-    if all(isinstance(score, bool) for pair in pairs for score in pair):
-        return from_counts(len(pairs), pairs.count((False, True)), pairs.count((True, False)))
-    # One imagined item that gains all and one that loses all widen the interval, as Bonett and Price (2012)
-    # do for yes-or-no scores, so that items which all agree do not claim certainty.
-    gains = [after - before for before, after in pairs]
-    most = max(1.0, *map(max, pairs)) - min(0.0, *map(min, pairs))
-    gain, (low, high) = fmean(gains), mean_interval([*gains, most, -most]) or (-most, most)
+def compare(a: Mapping[Item, float], b: Mapping[Item, float], clusters: Mapping[Item, str] | None = None) -> Estimate:
+    """What `b` gains over `a`, on the items that both have. Scores are True or False, or else numbers.
+
+    Items of one of the `clusters` are not independent. An item that is in none stands alone.
+    """
+    pairs = {item: (a[item], b[item]) for item in a if item in b}
+    groups: dict[Hashable, list[float]] = defaultdict(list)
+    for item, (before, after) in pairs.items():
+        groups[clusters[item] if clusters and item in clusters else (item,)].append(after - before)
+    gains, scores = [gain for group in groups.values() for gain in group], [*chain(*pairs.values())]
+    most = max(1.0, *scores) - min(0.0, *scores)
+    effect = _design_effect([*groups.values()], most) if len(groups) < len(gains) else 1.0
+    if all(isinstance(score, bool) for score in scores):
+        estimate = from_counts(len(gains), gains.count(1), gains.count(-1), effect)
+    else:
+        estimate = _of_scores(gains, most, effect, len(groups))
+    return replace(estimate, clusters=len(groups)) if len(groups) < len(gains) else estimate
+
+
+def from_counts(n: int, fixed: int, broken: int, effect: float = 1.0) -> Estimate:
+    """Right-or-wrong outcomes, with McNemar's exact test and Tango's score interval (Statistics in Medicine 17, 1998).
+
+    Unlike a Wald or bootstrap interval, this one does not shrink to a point when the arms never disagree. On few
+    disagreements it is bolder than the test, so it is stretched to zero wherever the test cannot rule zero out.
+    Under a design `effect`, that many items count as one.
+    """
+    from scipy.special import betainc
+
+    size, up, down = n / effect, fixed / effect, broken / effect
+    p_value = min(1.0, 2 * float(betainc(max(up, down), min(up, down) + 1, 0.5))) if fixed != broken else 1.0
+    low, high = -_upper_bound(size, down, up), _upper_bound(size, up, down)
+    interval = (low, high) if p_value < 0.05 else (min(low, 0.0), max(high, 0.0))
+    return Estimate(n, (fixed - broken) / n, interval, p_value, fixed, broken)
+
+
+def _of_scores(gains: Sequence[float], most: float, effect: float, independent: int) -> Estimate:
+    """Student's interval, with one imagined item that gains all and one that loses all.
+
+    Bonett and Price (2012) add those for yes-or-no scores, so that items which all agree do not claim certainty.
+    """
+    from scipy.special import stdtrit
+
+    padded, gain = [*gains, most, -most], fmean(gains)
+    half = float(stdtrit(independent + 1, 0.975)) * stdev(padded) * math.sqrt(effect / len(padded))
+    low, high = fmean(padded) - half, fmean(padded) + half
     return Estimate(len(gains), gain, (max(-most, min(low, gain)), min(most, max(high, gain))))
 
 
-def from_counts(n: int, fixed: int, broken: int) -> Estimate:
-    """Right-or-wrong outcomes, with McNemar's exact test and Tango's score interval (Statistics in Medicine 17, 1998).
+def _design_effect(groups: Sequence[Sequence[float]], most: float) -> float:
+    """The variance of the mean gain by cluster, over that by item. It is k for clusters of k copies.
 
-    Unlike a Wald or bootstrap interval, this one does not shrink to a point when the arms never disagree.
+    Two imagined clusters that change as one keep a handful of disagreements from passing for independence.
     """
-    from scipy.special import bdtr
-
-    p_value = min(1.0, 2 * float(bdtr(min(fixed, broken), fixed + broken, 0.5)))
-    interval = -_upper_bound(n, broken, fixed), _upper_bound(n, fixed, broken)
-    return Estimate(n, (fixed - broken) / n, interval, p_value, fixed, broken)
+    n = sum(map(len, groups))
+    mean, size = sum(map(sum, groups)) / n, sum(len(group) ** 2 for group in groups) / n
+    by_cluster = sum((sum(group) - mean * len(group)) ** 2 for group in groups) + 2 * (size * most) ** 2
+    by_item = sum((gain - mean) ** 2 for group in groups for gain in group) + 2 * size * most**2
+    return max(1.0, by_cluster / by_item)
 
 
 def detectable(lift: Estimate) -> float:
@@ -42,11 +80,12 @@ def detectable(lift: Estimate) -> float:
     The normal approximation, with a floor: the exact test needs six disagreements on one side,
     and six or more turn up four times in five when eight are expected.
     """
-    spread = math.sqrt(lift.fixed + lift.broken)
-    return min(1.0, max(8, (Z + NormalDist().inv_cdf(0.8)) * spread) / lift.n)
+    n = lift.clusters or lift.n  # on the safe side, as if each cluster moved as one
+    spread = math.sqrt((lift.fixed + lift.broken) * n / lift.n)
+    return min(1.0, max(8, (Z + NormalDist().inv_cdf(0.8)) * spread) / n)
 
 
-def _upper_bound(n: int, fixed: int, broken: int) -> float:
+def _upper_bound(n: float, fixed: float, broken: float) -> float:
     from scipy.optimize import brentq
 
     def beyond(lift: float) -> float:

@@ -1,7 +1,7 @@
 """An evaluation in words: whether its lift may be noise, the parts of the lift, and reasons to doubt it."""
 
 from rlvr.reporting.numbers import interval, points
-from rlvr.runs.figures import Evaluation, Lift, arms_in, estimate_of
+from rlvr.runs.figures import Evaluation, Lift, PassAtK, arms_in, estimate_of
 
 PARTS = {"value": "both answered", "no_answer": "an arm gave no usable answer", "cut_off": "an arm was cut off"}
 
@@ -10,15 +10,39 @@ def with_interval(lift: Lift) -> str:
     return f"{points(lift['lift'])} ({interval(lift['lift_ci'])})"
 
 
+def test_of(result: Lift) -> str:
+    return f"McNemar, over {result['clusters']:,} clusters" if "clusters" in result else "exact McNemar"
+
+
 def verdict(result: Evaluation) -> str:
+    change, errors = "lift" if result["lift"] > 0 else "fall", _errors(result)
+    failed = f"the verifier failed on {errors:,} of {2 * result['n']:,} completions"
+    if result.get("rests_on_errors"):
+        return f"This cannot be believed: {failed}, and those could account for the {change}. Fix the verifier."
     if not estimate_of(result).significant:
-        return f"This may be noise: this test set can only detect about {result['detectable'] * 100:.1f} pts or more."
-    return f"The {'lift' if result['lift'] > 0 else 'fall'} is too large to be chance on this test set."
+        said = f"This may be noise: this test set can only detect about {result['detectable'] * 100:.1f} pts or more"
+        return f"{said}, and {failed}." if errors else f"{said}."
+    if errors:
+        return f"The {change} is beyond chance on this test set, though {failed}."
+    return f"The {change} is too large to be chance on this test set."
+
+
+def repeats(result: Evaluation | PassAtK) -> list[str]:
+    count = result.get("repeats")
+    return [f"{count:,} test row(s) repeat an earlier problem. Each distinct problem counts once."] if count else []
+
+
+def _errors(result: Evaluation) -> int:
+    return sum(result[arm]["verifier_errors"] for arm in arms_in(result))
 
 
 def cautions(result: Evaluation) -> list[str]:
     arms = [result[arm] for arm in arms_in(result)]
-    found = []
+    found = repeats(result)
+    if clusters := result.get("clusters"):
+        found.append(
+            f"Problems that are related, or ask the same, form {clusters:,} clusters. The interval allows for it."
+        )
     if "base_adapter" in result:
         found.append("The base arm is the adapter that training started from, so the lift is what RL added to it.")
     if result.get("flagged"):
@@ -32,6 +56,6 @@ def cautions(result: Evaluation) -> list[str]:
     if max(arm["cut_off"] for arm in arms) > 0.1:
         budget = result["decoding"]["max_tokens"]
         found.append(f"Many completions were cut off at {budget} tokens. Try a larger --max-tokens.")
-    if errors := sum(arm["verifier_errors"] for arm in arms):
+    if errors := _errors(result):
         found.append(f"The verifier failed on {errors} completion(s), which count as wrong. Their rows give the error.")
     return found

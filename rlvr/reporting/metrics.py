@@ -15,6 +15,7 @@ class Metric:
     change: str = ""
     interval: str = ""
     tone: str = ""
+    doubt: str = "may be noise"
 
     @property
     def row(self) -> list[str]:
@@ -25,7 +26,7 @@ class Metric:
         """Of the change, if there is one."""
         if not self.change:
             return ""
-        return "too large to be chance" if self.tone else "may be noise"
+        return "too large to be chance" if self.tone else self.doubt
 
 
 def tone(gain: Estimate) -> str:
@@ -35,11 +36,15 @@ def tone(gain: Estimate) -> str:
     return "good" if gain.value > 0 else "bad"
 
 
+def _weighed(gain: Estimate) -> tuple[str, str]:
+    return tone(gain), "may come from the verifier's errors" if gain.rests_on_errors else Metric.doubt
+
+
 def rate(name: str, rates: list[float], lift: Lift | None = None) -> Metric:
     values = [percent(each) for each in rates]
     if not lift or "lift" not in lift:
         return Metric(name, values)
-    return Metric(name, values, points(lift["lift"]), interval(lift["lift_ci"]), tone(estimate_of(lift)))
+    return Metric(name, values, points(lift["lift"]), interval(lift["lift_ci"]), *_weighed(estimate_of(lift)))
 
 
 def of_evaluation(result: Evaluation) -> list[Metric]:
@@ -63,7 +68,7 @@ def of_score(result: SetLift, name: str = "mean score") -> list[Metric]:
     if "score_lift" not in result:
         return [Metric(name, values)]
     gain = estimate_of(result["score_lift"])
-    return [Metric(name, values, f"{gain.value:+z.3f}", "{:+z.3f} to {:+z.3f}".format(*gain.ci), tone(gain))]
+    return [Metric(name, values, f"{gain.value:+z.3f}", "{:+z.3f} to {:+z.3f}".format(*gain.ci), *_weighed(gain))]
 
 
 def of_sets(result: Evaluation) -> list[Metric]:

@@ -33,7 +33,7 @@ def show_evaluation(result: Evaluation) -> None:
     size = f"{n} problems" if n == whole else f"the first {n} of {whole} problems"
     if "tuned" in result:
         say(f"lift: {pass_at_1.change}", "bold")
-        say(f"95% interval: {pass_at_1.interval}, {p_value(result['p_value'])} (exact McNemar)")
+        say(f"95% interval: {pass_at_1.interval}, {p_value(result['p_value'])} ({lift.test_of(result)})")
         say(f"fixed {result['fixed']}, broken {result['broken']}, on {size}")
         say(lift.verdict(result))
     else:
@@ -101,6 +101,7 @@ def show_passk(result: PassAtK) -> None:
     paired = ["lift (95% interval)"] if "tuned" in result else []
     table(["", *arms, *paired, "textbook"], rows)
     say("\nThe headline is the unbiased estimator. The textbook 1 - (1 - c/n)^k runs low.")
+    caution(lift.repeats(result))
     if errors := sum(result[arm]["verifier_errors"] for arm in arms):
         say(f"The verifier failed on {errors} completion(s), which count as wrong.", "yellow")
     say(f"samples: {result['samples']}")

@@ -41,6 +41,10 @@ class Lift(TypedDict, total=False):
     p_value: float
     fixed: int
     broken: int
+    clusters: int
+    """Only where some items are related."""
+    rests_on_errors: bool
+    """Only where it is true."""
 
 
 class Attempt(TypedDict):
@@ -63,6 +67,8 @@ class Asked(TypedDict):
     question: str
     gold: str
     """Empty where the task has none."""
+    cluster: NotRequired[str]
+    """Where other problems are related to it."""
     source: NotRequired[str]
     """Its set, where several are mixed."""
     history: NotRequired[list[Message]]
@@ -101,6 +107,7 @@ class Evaluation(Result, SetLift, total=False):
     flagged: int | None
     unflagged: Lift | None
     test_size: int
+    repeats: int
     verifier: str
     format: str
     """The layout that the prompt asked for."""
@@ -120,6 +127,7 @@ class PassAtKArm(TypedDict):
 class PassAtK(Result, total=False):
     n: int
     draws: int
+    repeats: int
     base: PassAtKArm
     tuned: PassAtKArm
     lift_at_k: dict[str, Lift]
@@ -255,6 +263,10 @@ def value_of(attempt: Attempt) -> float:
 
 def lift_record(estimate: Estimate) -> Lift:
     record: Lift = {"n": estimate.n, "lift": estimate.value, "lift_ci": list(estimate.ci)}
+    if estimate.clusters:
+        record["clusters"] = estimate.clusters
+    if estimate.rests_on_errors:
+        record["rests_on_errors"] = True
     if estimate.p_value is None:
         return record
     return {**record, "p_value": estimate.p_value, "fixed": estimate.fixed, "broken": estimate.broken}
@@ -263,4 +275,5 @@ def lift_record(estimate: Estimate) -> Lift:
 def estimate_of(lift: Lift) -> Estimate:
     low, high = lift["lift_ci"]
     counts = lift.get("fixed", 0), lift.get("broken", 0)
-    return Estimate(lift.get("n", 0), lift["lift"], (low, high), lift.get("p_value"), *counts)
+    doubts = lift.get("clusters"), lift.get("rests_on_errors", False)
+    return Estimate(lift.get("n", 0), lift["lift"], (low, high), lift.get("p_value"), *counts, *doubts)

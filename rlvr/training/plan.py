@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rlvr import hardware
 from rlvr.config import Settings
 from rlvr.console import note
+from rlvr.data.repeats import clusters_of
 from rlvr.errors import UserError
 from rlvr.model import Model
 from rlvr.rewards import Shaping
@@ -72,6 +73,7 @@ def make_plan(settings: Settings, task: Task, start: Start | None = None) -> Pla
         raise UserError(f"{settings.data} leaves no problems to train on. Pass --data that has a train split.")
     max_tokens = settings.train_max_tokens or settings.max_tokens
     prompts = task.prompter.ids([*problems, *task.splits.validation], room_for(max_tokens, task.world))
+    clusters_of(task.splits.test, settings.cluster_column)  # what would stop evaluation stops us now
     task.prompter.ids(task.splits.test, room_for(settings.max_tokens, task.world))
     length = max(map(len, prompts)) + room_for(max_tokens, task.world)
     return Plan(settings, task, _rewards(settings, task), problems, prompts[: len(problems)], max_tokens, length, start)

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.stats import binomtest
@@ -35,6 +37,34 @@ def test_arms_are_paired_by_item_and_not_by_order():
 )
 def test_a_change_is_significant_only_if_the_interval_and_the_test_agree(fixed, broken, significant):
     assert from_counts(300, fixed, broken).significant == significant
+
+
+def test_the_interval_excludes_zero_exactly_when_the_test_does():
+    for n, effect in (20, 1), (300, 1), (300, 2.5):
+        for fixed, broken in product(range(15), range(6)):
+            lift = from_counts(n, fixed, broken, effect)
+            assert (lift.p_value < 0.05) == (not lift.ci[0] <= 0 <= lift.ci[1]) == lift.significant
+
+
+def test_clusters_of_copies_give_the_interval_of_their_originals():
+    base, tuned = ({at: at // 32 < right for at in range(640)} for right in (3, 8))
+    lift, once = compare(base, tuned, {at: str(at // 32) for at in base}), from_counts(20, 5, 0)
+    assert (lift.clusters, lift.p_value, *lift.ci) == pytest.approx((20, once.p_value, *once.ci))
+
+
+@pytest.mark.parametrize("count", [8, 40])
+@pytest.mark.parametrize("likeness", [0.1, 1, 20])
+def test_the_interval_covers_the_true_lift_of_clustered_problems(count, likeness):
+    rng, covered = np.random.default_rng(0), {bool: [], float: []}
+    for _ in range(150):
+        members = np.repeat(np.arange(count), rng.integers(1, 12, count))
+        base, tuned = (rng.random(len(members)) < rng.beta(a / likeness, 1 / likeness, count)[members] for a in (1, 3))
+        for kind, found in covered.items():
+            low, high = compare(
+                *(dict(enumerate(map(kind, arm))) for arm in (base, tuned)), dict(enumerate(members))
+            ).ci
+            found.append(low <= 0.25 <= high)
+    assert min(map(np.mean, covered.values())) >= 0.93
 
 
 def test_no_disagreement_is_not_certainty():

@@ -1,0 +1,35 @@
+"""Test problems that are not independent: repeats, which are dropped, and related ones, which form clusters."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from rlvr.data.record import Record, as_field
+from rlvr.files import digest
+from rlvr.types import Problem
+
+
+def distinct(problems: Sequence[Problem], by_gold: bool) -> list[Problem]:
+    """The first of each. A verifier that sees more than the gold may tell apart rows that ask the same."""
+    first: dict[Hashable, Problem] = {}
+    for each in problems:
+        first.setdefault((each.origin.source, _asked(each), each.answer, by_gold or repr(each.row)), each)
+    return list(first.values())
+
+
+def clusters_of(problems: Sequence[Problem], column: str | None) -> dict[int, str]:
+    """By position, for each problem that shares its prompt, or its value in `column`, with another."""
+    by_prompt: dict[str, str] = {}
+    names = [by_prompt.setdefault(_asked(each), _named(each, column) if column else _asked(each)) for each in problems]
+    sizes = Counter(names)
+    return {index: name for index, name in enumerate(names) if sizes[name] > 1}
+
+
+def _asked(problem: Problem) -> str:
+    return digest([*(" ".join(turn["content"].split()) for turn in problem.messages), problem.state])
+
+
+def _named(problem: Problem, column: str) -> str:
+    record = Record(problem.origin.where, as_field(problem.row))
+    if not record.column(column):
+        raise record.lacks(f'no column "{column}"', "Name one of those with --cluster-column, or leave it out.")
+    return record.text(column).strip()
