@@ -124,12 +124,13 @@ def open_run_start(job: Job[Any], model: Model) -> Adapter | None:
     """The run's own copy of the adapter that it began from."""
     if not (job.run and job.record and (recorded := job.record.get("start_adapter"))):
         return None
-    if adapter_digest(job.run.start) != recorded:
+    start = open_adapter(job.run.start, model, may_be_blank=True) if adapter_digest(job.run.start) == recorded else None
+    if start is None or start.digest != recorded:  # a trainer may have replaced it in between
         raise UserError(
             f"{job.run.start} no longer holds the adapter that this run started from, which is its base arm. "
             f"Copy it there again from {job.record['settings']['start_adapter']}."
         )
-    return open_adapter(job.run.start, model, may_be_blank=True)
+    return start
 
 
 def open_weights(job: Job[Any], model: Model, adapter: Adapter | None) -> Weights:
