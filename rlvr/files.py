@@ -4,13 +4,16 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 from rlvr.errors import UserError
 
 Json = dict[str, Any]
+Stamps = dict[Path, tuple[int, ...]]
+
+_RESTORE = "Restore it from a copy, or delete it and repeat the command that wrote it."
 
 
 @contextmanager
@@ -31,6 +34,11 @@ def replacing(path: Path) -> Iterator[TextIO]:
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as file:
         file.write(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.buffer.write(content)
 
 
 def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -60,8 +68,19 @@ def read_appended(path: Path, *fields: str) -> Iterator[tuple[Any, ...]]:
             yield values
 
 
-def read_json(path: Path) -> Json:
-    return _parse(path.read_bytes(), str(path))
+def read_json(path: Path, fix: str = _RESTORE) -> Json:
+    return _parse(path.read_bytes(), str(path), fix)
+
+
+def read_cut_json(path: Path) -> Json:
+    """As much of an object as the file holds. The last value, at every depth, may be only a part of itself."""
+    from pydantic_core import from_json
+
+    try:
+        value = from_json(path.read_bytes().partition(b"\0")[0], allow_partial=True)
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def read_rows(path: Path) -> list[Json]:
@@ -69,21 +88,44 @@ def read_rows(path: Path) -> list[Json]:
         return [_parse(line, f"{path}, line {number},") for number, line in enumerate(file, 1) if line.strip()]
 
 
-def _parse(content: bytes, where: str) -> Json:
+def read_whole_rows(path: Path) -> list[Json]:
+    """Those before the first damaged one."""
+    rows = []
+    with path.open("rb") as file, suppress(UserError):
+        for line in filter(bytes.strip, file):
+            rows.append(_parse(line, str(path)))
+    return rows
+
+
+def _parse(content: bytes, where: str, fix: str = _RESTORE) -> Json:
     try:
         value = json.loads(content)
     except ValueError:
         value = None
     if not isinstance(value, dict):
-        raise UserError(f"{where} is damaged. Restore it from a copy, or repeat the command that wrote it.")
+        raise UserError(f"{where} is damaged. {fix}")
     return value
 
 
 def digest(value: Any) -> str:
     """A short, stable hash of anything JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return bytes_digest(json.dumps(value, sort_keys=True).encode())
+
+
+def bytes_digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def stamps(paths: Iterable[Path]) -> Stamps:
+    """Equal before and after reading only if none of the files was written, replaced or removed meanwhile."""
+    found: Stamps = {}
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = path.stat()
+            found[path] = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return found

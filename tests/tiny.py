@@ -75,7 +75,7 @@ def save_model(folder, tokenizer=None, **changes):
     return folder
 
 
-def save_adapter(folder, model, strength=0.05, seed=0, **changes):
+def save_adapter(folder, model, strength=0.05, seed=0, vocabulary=None, **changes):
     """A LoRA adapter with random weights, saved by plain PEFT."""
     import torch
     from peft import LoraConfig, get_peft_model
@@ -83,7 +83,10 @@ def save_adapter(folder, model, strength=0.05, seed=0, **changes):
 
     torch.manual_seed(seed)
     config = LoraConfig(**{"task_type": "CAUSAL_LM", "r": 4, "target_modules": "all-linear"} | changes)
-    network = get_peft_model(AutoModelForCausalLM.from_pretrained(model), config)
+    base = AutoModelForCausalLM.from_pretrained(model)
+    if vocabulary:
+        base.resize_token_embeddings(vocabulary)
+    network = get_peft_model(base, config)
     for name, weight in network.named_parameters():
         if "lora_B" in name:
             weight.data.normal_().mul_(strength)

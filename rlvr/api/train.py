@@ -14,14 +14,14 @@ from rlvr.config import Settings, only
 from rlvr.console import note, warn
 from rlvr.data.leaks import leaks
 from rlvr.errors import UserError
-from rlvr.files import write_rows
+from rlvr.files import Json, write_rows
 from rlvr.model import open_model
 from rlvr.model.engines import close_engine
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import Shaping, load_reward
 from rlvr.rewards.golds import stated
 from rlvr.rewards.verifier import in_use
-from rlvr.runs.folder import Run
+from rlvr.runs.folder import FORMAT_1_SETTINGS, LostRecord, Run
 from rlvr.runs.records import Prompt, RunRecord
 from rlvr.runs.rollouts import thin
 from rlvr.runs.summaries import Training
@@ -29,6 +29,7 @@ from rlvr.task import Task, open_verifier, open_world, splits_of, terms_of, try_
 from rlvr.training import checkpoints, memory
 from rlvr.training.plan import Plan, make_plan
 from rlvr.training.policy import open_backend
+from rlvr.training.rebuilding import rebuild, sound_checkpoint
 from rlvr.training.resuming import describe, is_under_way, previous, resume_point
 from rlvr.training.start import locate, open_start
 from rlvr.types import Splits
@@ -87,7 +88,12 @@ def _shaping(settings: Settings, splits: Splits) -> tuple[Shaping, ...]:
 def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Training:
     options, settings, run, writes = job.options, job.settings, job.options.folder, hardware.rank() == 0
     note(f"Preset {job.preset}: {settings.model} on {settings.data}. Back end: {backend}, on {hardware.describe()}.")
-    old = None if options.overwrite else previous(run)
+    command = command_line("train", {"preset": job.preset} | job.chosen | only(CodeConsent, options.given))
+    try:
+        old = None if options.overwrite else previous(run)
+    except LostRecord as lost:
+        settings = _rebuild_record(job, backend, command, lost.remains)
+        old = previous(run)
     if old and settings.model == old["settings"]["model"] and not settings.revision:
         settings = settings.model_copy(update={"revision": old["model"]["revision"]})
     if hardware.gpus():
@@ -96,7 +102,6 @@ def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Train
     plan = prepare(settings, options, backend, old["prompt"] if old else prompt, run)
     if plan.start:
         note(f"Starting from the adapter in {plan.start.adapter.path}: rank {settings.rank}, alpha {settings.alpha}.")
-    command = command_line("train", {"preset": job.preset} | job.chosen | only(CodeConsent, options.given))
     record = describe(plan, backend, job.preset, command)
 
     with run.lock() if writes else nullcontext():
@@ -115,14 +120,45 @@ def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Train
             if not run.exists:  # a folder with a start and no record would be taken for someone else's
                 run.write(record)
             checkpoints.keep_start(run, plan.start.adapter)
-        if old and done and done["steps"] == settings.steps and run.lora.exists():
+        if old and done and done["steps"] == settings.steps and _has_adapter(run, done["adapter_step"], start):
             note(f"{run.path} has already finished its {settings.steps} steps. More --steps would carry it on.")
             if writes:  # the same files may have new paths
                 paths = only({"settings", "model", "verifier", "rewards", "world"}, record)
                 run.write(old | paths)  # type: ignore[arg-type]
+                write_rows(run.metrics, run.history())  # which may have come from a checkpoint
         else:
             _carry_out(plan, backend, run, record, start)
     return _summary(run) if writes else {}
+
+
+def _rebuild_record(job: Job[TrainOptions], backend: str, command: str, remains: Json) -> Settings:
+    """Returns the settings that the run goes on with."""
+    run = job.options.folder
+    checkpoint = sound_checkpoint(run)
+    first_release = any(row["step"] and "score" not in row for row in checkpoint.history)
+    kept = FORMAT_1_SETTINGS if first_release else only(FORMAT_1_SETTINGS.keys(), remains.get("settings", {}))
+    if "model" in remains and remains["model"]["name"] == job.settings.model and not job.settings.revision:
+        kept = kept | {"revision": remains["model"]["revision"]}
+    settings = job.settings.model_copy(update=kept)
+    prompt = {"format": "tags"} | remains["prompt"] if "prompt" in remains else None
+    plan = prepare(settings, job.options, backend, prompt, run)
+    record = describe(plan, backend, job.preset, command)
+    if first_release:
+        record["prompt"] = {**record["prompt"], "format": "tags"}
+    rebuild(run, remains, checkpoint, plan, record)
+    return settings
+
+
+def _has_adapter(run: Run, step: int, start: checkpoints.Checkpoint | None) -> bool:
+    if checkpoints.is_published(run, step):
+        return True
+    if start is None:
+        raise UserError(
+            f"The adapter in {run.lora} is damaged or gone, and there is no sound checkpoint to take it from. "
+            "Restore it from a copy, or pass --overwrite to train from the start."
+        )
+    warn(f"{run.lora} does not hold the adapter of step {step}, so it is published again.")
+    return False
 
 
 def _clear(run: Run, plan: Plan, record: RunRecord) -> None:
@@ -142,7 +178,8 @@ def _carry_out(plan: Plan, backend: str, run: Run, record: RunRecord, start: che
     if start:
         note(f"Resuming from step {start.step}")
     if not start or start.step < settings.steps:
-        policy = open_backend(backend).load_policy(plan)
+        with plan.model.reading():
+            policy = open_backend(backend).load_policy(plan)
         if writes:
             run.write(record)
         with in_use(plan.task.verifier):

@@ -1,18 +1,25 @@
 """A PEFT LoRA folder, identified by its contents and checked against the model before any weights load."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rlvr.errors import UserError
-from rlvr.files import Json, digest, file_digest, read_json
+from rlvr.files import Json
+from rlvr.model.adapter_files import CONFIG, WEIGHTS, AdapterFiles, adapter_digest, read_files
 from rlvr.model.source import Model
+from rlvr.model.vocabulary import RESIZED, saved_vocabulary
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+__all__ = ["ADDITIVE_INITS", "CONFIG", "WEIGHTS", "Adapter", "DeadAdapter", "adapter_digest", "open_adapter"]
+
 ADDITIVE_INITS = (True, False, "gaussian", "eva", "orthogonal")
 """The values of `init_lora_weights` that leave the base weights alone."""
 
 _LORA_KEY = re.compile(r"base_model\.model\.(?P<module>.+)\.lora_(?P<side>[AB])\.weight")
+_ZERO_AT_FIRST = re.compile(r"\.lora_(B\.|embedding_A)")
 # vLLM refuses some of these options and, worse, drops the two patterns in silence.
 _NOT_IN_VLLM = ("use_dora", "lora_bias", "modules_to_save", "rank_pattern", "alpha_pattern")
 
@@ -20,56 +27,74 @@ _NOT_IN_VLLM = ("use_dora", "lora_bias", "modules_to_save", "rank_pattern", "alp
 @dataclass(frozen=True)
 class Adapter:
     path: Path
+    """Where it was found. Another adapter may be there by now, so load it from `folder()`."""
     digest: str
     rank: int
     layers: frozenset[str]
     """The last part of each adapted module's name, such as q_proj."""
     not_in_vllm: tuple[str, ...] = ()
-    """The options it uses that vLLM cannot honour."""
+    """What it has that vLLM cannot honour."""
     only_adds: bool = True
     """False if loading it also overwrites base weights, as saved embeddings, biases or PiSSA do."""
     blank: bool = False
-    """Whether all its B weights are zero, as before any training."""
+    """Whether its LoRA update is zero, as before any training."""
+    vocabulary: int | None = None
+    """The rows of the embeddings that it holds, if it holds any."""
+    files: AdapterFiles | None = field(default=None, compare=False)
+    """None for a trainer's snapshot, whose `path` nothing else writes to."""
+
+    def folder(self) -> AbstractContextManager[Path]:
+        """Holds the very bytes that `digest` is of."""
+        return self.files.private_copy() if self.files else nullcontext(self.path)
+
+    def load_onto(self, network: Any) -> Any:
+        """A PEFT model around `network`, which this changes."""
+        from peft import PeftModel
+
+        if self.vocabulary:
+            network.resize_token_embeddings(self.vocabulary, mean_resizing=False)
+        with self.folder() as folder:
+            return PeftModel.from_pretrained(network, folder, torch_device=str(network.device))
 
 
 def open_adapter(path: Path, model: Model, *, may_be_blank: bool = False) -> Adapter:
-    path = path.expanduser().resolve()
-    config = read_config(path)
+    files = read_files(path.expanduser().resolve())
+    path, config = files.path, files.config
     _check_name(path, config.get("base_model_name_or_path") or "", model)
-    tensors = read_tensors(path)
+    tensors, skeleton = files.tensors(), model.skeleton()
+    vocabulary = saved_vocabulary(files, tensors, model, skeleton)
+    resized = vocabulary not in (None, skeleton.get_input_embeddings().num_embeddings)
+    if resized:
+        skeleton.resize_token_embeddings(vocabulary, mean_resizing=False)
     lora = {key: tensor for key, tensor in tensors.items() if re.search(r"\.lora_[AB]\.(?!bias)", key)}
-    _check_tensors(path, tensors, lora, model, config)
-    blank = not any(tensor.any() for key, tensor in lora.items() if ".lora_B." in key)
-    if blank and not (may_be_blank and lora):
+    _check_tensors(files, tensors, lora, model, skeleton)
+    whole = [key for key in tensors if ".lora_" not in key]
+    blank = not any(tensor.any() for key, tensor in tensors.items() if _ZERO_AT_FIRST.search(key))
+    if blank and not whole and not (may_be_blank and lora):
         raise DeadAdapter(path, "all its LoRA B weights are zero")
-    special = [option for option in _NOT_IN_VLLM if config.get(option)]
-    special += ["bias"] if config.get("bias", "none") != "none" else []
-    only_adds = len(lora) == len(tensors) and config.get("init_lora_weights", True) in ADDITIVE_INITS
-    layers = frozenset(key.split(".")[-3] for key in lora)
-    return Adapter(path, _digest(path), config["r"], layers, tuple(special), only_adds, blank)
+    return Adapter(
+        path,
+        files.digest,
+        config["r"],
+        layers=frozenset(key.split(".")[-3] for key in lora),
+        not_in_vllm=(RESIZED,) if resized else tuple(_not_in_vllm(config, tensors, whole)),
+        only_adds=not whole and config.get("init_lora_weights", True) in ADDITIVE_INITS,
+        blank=blank,
+        vocabulary=vocabulary,
+        files=files,
+    )
 
 
-def read_config(path: Path) -> Json:
-    if missing := [name for name in (CONFIG, WEIGHTS) if not (path / name).is_file()]:
-        raise UserError(
-            f"There is no adapter in {path}: {missing[0]} is missing. "
-            "--adapter takes a folder that PEFT saved, such as grpo-reasoner/lora."
-        )
-    config = read_json(path / CONFIG)
-    if config.get("peft_type") != "LORA":
-        raise UserError(f"{path} holds a {config.get('peft_type')} adapter. --adapter takes a LoRA adapter.")
-    if not (isinstance(config.get("r"), int) and isinstance(config.get("lora_alpha"), int | float)):
-        raise UserError(f"{path / CONFIG} lacks a number for r or lora_alpha. Restore the one that PEFT saved.")
-    return config
-
-
-def adapter_digest(path: Path) -> str | None:
-    """None where the folder holds no adapter."""
-    return _digest(path) if (path / CONFIG).is_file() and (path / WEIGHTS).is_file() else None
-
-
-def _digest(path: Path) -> str:
-    return digest([read_json(path / CONFIG), file_digest(path / WEIGHTS)])
+def _not_in_vllm(config: Json, tensors: Json, whole: list[str]) -> Iterator[str]:
+    yield from (option for option in _NOT_IN_VLLM if config.get(option))
+    if config.get("init_lora_weights", True) not in ADDITIVE_INITS:
+        yield f"init_lora_weights={config['init_lora_weights']}"
+    if config.get("bias", "none") != "none":
+        yield "bias"
+    elif whole and not config.get("modules_to_save"):  # it passes over saved embeddings without a word
+        yield f"own copy of {whole[0].removeprefix('base_model.model.')}"
+    if any(".lora_embedding_" in key for key in tensors):
+        yield "LoRA on the embeddings"
 
 
 def _check_name(path: Path, made_for: str, model: Model) -> None:
@@ -85,45 +110,36 @@ def _stem(name: str) -> str:
     return re.sub(r"^meta-|(-unsloth)?-bnb-4bit$", "", name.rpartition("/")[2].lower())
 
 
-def read_tensors(path: Path) -> Json:
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    try:
-        return load_file(path / WEIGHTS)
-    except SafetensorError as error:
-        raise UserError(f"{path / WEIGHTS} is damaged ({error}). Copy it again, or use a checkpoint.") from None
-
-
-def _check_tensors(path: Path, tensors: Json, lora: Json, model: Model, config: Json) -> None:
+def _check_tensors(files: AdapterFiles, tensors: Json, lora: Json, model: Model, skeleton: Any) -> None:
     """vLLM skips tensors that match no module without a word, and then serves the base model."""
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    with torch.device("meta"):
-        skeleton = AutoModelForCausalLM.from_config(model.config)
+    path, config = files.path, files.config
     shapes = {name: weight.shape for name, weight in skeleton.named_parameters(remove_duplicate=False)}
-    for key, tensor in lora.items():
+
+    def fits(key: str, tensor: Any) -> bool:
+        if key not in lora:
+            name = key.removeprefix("base_model.model.").replace(".base_layer", "")
+            return shapes.get(name, tensor.shape) == tensor.shape
         match = _LORA_KEY.fullmatch(key)
-        shape = shapes.get(f"{match['module']}.weight") if match else None
-        if match and shape:
-            outputs, inputs = reversed(shape) if config.get("fan_in_fan_out") else shape
-            if tensor.shape[1] == inputs if match["side"] == "A" else tensor.shape[0] == outputs:
-                continue
+        if not (match and (shape := shapes.get(f"{match['module']}.weight"))):
+            return False
+        outputs, inputs = reversed(shape) if config.get("fan_in_fan_out") else shape
+        return tensor.shape[1] == inputs if match["side"] == "A" else tensor.shape[0] == outputs
+
+    if misfit := next((key for key, tensor in sorted(tensors.items()) if not fits(key, tensor)), None):
         raise UserError(
-            f"The adapter in {path} was made for another model: {key} fits no layer of {model.name}. "
+            f"The adapter in {path} was made for another model: {misfit} fits no layer of {model.name}. "
             f"Pass the model it was trained on ({config.get('base_model_name_or_path')}) as --model."
         )
-    for key, tensor in tensors.items():
-        if key in lora:
-            rank = tensor.shape[0 if ".lora_A." in key else 1]
-            if rank != config["r"] and not config.get("rank_pattern"):
-                raise UserError(f"{path / CONFIG} says r={config['r']}, but {key} has rank {rank}. Restore that file.")
-        elif shapes.get(key.removeprefix("base_model.model."), tensor.shape) != tensor.shape:
-            raise UserError(
-                f"The adapter in {path} holds {key} in another size than {model.name} has, as after adding tokens. "
-                "Pass the resized model as --model."
-            )
+    parts = ["A.weight", "B.weight", *(["B.bias"] if config.get("lora_bias") else [])]
+    for key, tensor in lora.items():
+        rank = tensor.shape[0 if ".lora_A." in key else 1]
+        if rank != config["r"] and not config.get("rank_pattern"):
+            raise UserError(f"{path / CONFIG} says r={config['r']}, but {key} has rank {rank}. Restore that file.")
+        module = key.rpartition(".lora_")[0]
+        if missing := [part for part in parts if f"{module}.lora_{part}" not in tensors]:  # PEFT would make it up
+            raise UserError(f"The adapter in {path} lacks {module}.lora_{missing[0]}. Save or copy it again.")
+        if f"{module}.lora_B.bias" in tensors and not config.get("lora_bias"):  # PEFT would drop it
+            raise UserError(f"{path / CONFIG} has no lora_bias, but {module} has one. Restore that file.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise UserError(f"The adapter in {path} holds NaN or infinity. Use an earlier checkpoint as --adapter.")
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rlvr.errors import UserError
@@ -33,19 +32,34 @@ def merge(
 
     def load(each: Adapter | None) -> Any:
         network = AutoModelForCausalLM.from_pretrained(model.weights, dtype=torch.float32)
-        return PeftModel.from_pretrained(network, each.path, torch_device="cpu") if each else network
+        return each.load_onto(network) if each else network
 
-    base = logits(load(start))
-    network = load(adapter)
-    tuned = logits(network)
-    try:
+    _check_has_biases(model, adapter)
+    with model.reading():  # to the end, since the weights stay mapped to their files
+        base = logits(load(start))
+        network = load(adapter)
+        tuned = logits(network)
         network = network.merge_and_unload().to(getattr(torch, dtype))
-    except RuntimeError as error:
-        if "lora_bias" not in str(error):
-            raise
-        raise UserError(f"{error} Load {adapter.path} on the base model with PEFT instead.") from None
-    network.generation_config = GenerationConfig(eos_token_id=list(model.end_ids))  # greedy, as it was measured
-    network.save_pretrained(folder)
+        network.generation_config = GenerationConfig(eos_token_id=list(model.end_ids))  # greedy, as it was measured
+        network.save_pretrained(folder)
     del network
     merged = logits(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
-    return MergeCheck((merged - tuned).abs().mean().item(), (base - tuned).abs().mean().item())
+    return MergeCheck(_distance(merged, tuned), _distance(base, tuned))
+
+
+def _distance(first: torch.Tensor, second: torch.Tensor) -> float:
+    """Over the tokens that both have, since an adapter may resize the vocabulary."""
+    tokens = min(first.shape[-1], second.shape[-1])
+    return (first[..., :tokens] - second[..., :tokens]).abs().mean().item()
+
+
+def _check_has_biases(model: Model, adapter: Adapter) -> None:
+    if not (adapter.files and adapter.files.config.get("lora_bias")):
+        return
+    tensors = adapter.files.tensors()
+    for name, layer in model.skeleton().named_modules():
+        if f"base_model.model.{name}.lora_B.bias" in tensors and layer.bias is None:
+            raise UserError(
+                f"The adapter's lora_bias cannot be merged, since {name} of {model.name} has no bias to add it to. "
+                f"Load {adapter.path} on the base model with PEFT instead."
+            )

@@ -1,8 +1,10 @@
 """A model pinned to exact files. Config and tokenizer come first, so bad input shows before the weights load."""
 
 import re
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing_extensions import TypedDict
 from rlvr import hardware
 from rlvr.console import note, stderr
 from rlvr.errors import UserError
-from rlvr.files import digest, file_digest, read_json
+from rlvr.files import Stamps, digest, file_digest, read_json, stamps
 
 if TYPE_CHECKING:
     from rlvr.config import ModelSettings
@@ -38,6 +40,8 @@ class Model:
     folder: Path
     dtype: str
     load_in_4bit: bool = False
+    hashed: Stamps | None = field(default=None, compare=False, repr=False)
+    """A folder's files as they were when `revision` was taken."""
 
     @property
     def is_local(self) -> bool:
@@ -69,7 +73,8 @@ class Model:
     def end_ids(self) -> tuple[int, ...]:
         """Every token that ends a turn: the only thing we take from the model's generation defaults."""
         defaults = self.folder / "generation_config.json"
-        declared = read_json(defaults) if defaults.exists() else self.config.get_text_config().to_dict()
+        with self.reading():
+            declared = read_json(defaults) if defaults.exists() else self.config.get_text_config().to_dict()
         ids = declared.get("eos_token_id")
         return tuple(sorted({self.tokenizer.eos_token_id, *(ids if isinstance(ids, list) else [ids])} - {None}))
 
@@ -83,6 +88,33 @@ class Model:
             raise UserError(f"{self.name} has no complete set of safetensors weights. Pass another --model.")
         return str(self.folder)
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """What the block reads from the folder is what `revision` stands for, or it fails."""
+        if self.hashed is None:
+            yield
+            return
+        changed = UserError(
+            f"The files in {self.name} changed while the model was in use, so they are not those of revision "
+            f"{self.revision}. Wait until they have been written, and start again."
+        )
+        before = stamps(_files(self.folder))
+        if before != self.hashed and _revision(self.folder) != self.revision:
+            raise changed
+        try:
+            yield
+        finally:  # a half-written file may have raised anything
+            if stamps(_files(self.folder)) != before:
+                raise changed
+
+    def skeleton(self) -> Any:
+        """The network's layers and shapes, with no weights."""
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(deepcopy(self.config))
+
     def check_fits(self, prompt_tokens: int, new_tokens: int, what: str) -> None:
         if prompt_tokens + new_tokens <= self.context:
             return
@@ -95,7 +127,8 @@ class Model:
 
     def _load(self, loader: Any, part: str) -> Any:
         try:
-            return loader.from_pretrained(self.folder, trust_remote_code=False)
+            with self.reading():
+                return loader.from_pretrained(self.folder, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise UserError(
                 f"Cannot load the {part} of {self.name}: {str(error).splitlines()[0]} "
@@ -107,9 +140,16 @@ def open_model(settings: "ModelSettings") -> Model:
     dtype, folder = precision(settings), find_model(settings)
     if not Path(settings.model).expanduser().is_dir():
         return Model(str(settings.model), folder.name, folder, dtype, settings.load_in_4bit)
-    files = sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
-    revision = digest([(path.name, file_digest(path)) for path in files])
-    return Model(str(folder), revision, folder, dtype, settings.load_in_4bit)
+    hashed = stamps(_files(folder))
+    return Model(str(folder), _revision(folder), folder, dtype, settings.load_in_4bit, hashed)
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
+
+
+def _revision(folder: Path) -> str:
+    return digest([(path.name, file_digest(path)) for path in _files(folder)])
 
 
 def precision(settings: "ModelSettings") -> str:

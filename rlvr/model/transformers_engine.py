@@ -12,11 +12,13 @@ from transformers.utils import logging
 
 from rlvr import hardware
 from rlvr.console import note, stderr
+from rlvr.errors import UserError
 from rlvr.model import attention, batching, linear, padded, tree
 from rlvr.model.adapter import Adapter
 from rlvr.model.engine import Decoding, Query, Request, Sample
 from rlvr.model.sampling import Completion
 from rlvr.model.source import Model
+from rlvr.model.vocabulary import USE_RESIZED
 
 SCORE_NODES = 1024
 
@@ -30,10 +32,13 @@ def load_network(model: Model, *, fast: bool = True) -> Any:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-    weights = model.weights
     if not stderr.is_terminal:
         logging.disable_progress_bar()
-    network = AutoModelForCausalLM.from_pretrained(weights, dtype=dtype, device_map=device, **options)
+    with model.reading():
+        network = AutoModelForCausalLM.from_pretrained(model.weights, dtype=dtype, device_map=device, **options)
+        if model.is_local and network.device.type == "cpu":
+            for weight in network.parameters():  # which Transformers leaves mapped to a file that may be overwritten
+                weight.data = weight.data.clone()
     if fast and attention.serves(network.config):
         network.set_attn_implementation(attention.NAME)
     elif fast:
@@ -88,7 +93,10 @@ class TransformersEngine:
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
         for adapter in dict.fromkeys(request.adapter for request in requests):
             completions = [Completion(at, request) for at, request in enumerate(requests) if request.adapter == adapter]
-            yield from self._inference(adapter).decode(completions, decoding)
+            for index, sample in self._inference(adapter).decode(completions, decoding):
+                if adapter and adapter.vocabulary and not decoding.temperature:  # a draw may hit any spare row
+                    self._check_readable(sample, adapter)
+                yield index, sample
 
     def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         if queries:
@@ -102,6 +110,14 @@ class TransformersEngine:
     def _base(self) -> Any:
         return load_network(self.model)
 
+    def _check_readable(self, sample: Sample, adapter: Adapter) -> None:
+        """The tokenizer would drop an added token in silence, though it may be a tag or the end of the turn."""
+        if (token := max(sample.ids, default=0)) >= len(self.model.tokenizer):
+            raise UserError(
+                f"The adapter in {adapter.path} writes the added token {token}, which the tokenizer of "
+                f"{self.model.name} lacks. {USE_RESIZED}"
+            )
+
     def _inference(self, adapter: Adapter | None) -> Inference:
         """One arm is held at a time."""
         if self._held is None or self._held[0] != adapter:
@@ -109,7 +125,7 @@ class TransformersEngine:
             keeps_weights = adapter is None or adapter.only_adds
             network = _copy_sharing_weights(self._base) if keeps_weights else copy.deepcopy(self._base)
             if adapter:
-                network = PeftModel.from_pretrained(network, adapter.path, torch_device=str(network.device))
+                network = adapter.load_onto(network)
             self._held = adapter, Inference(network, self.model.tokenizer)
         return self._held[1]
 

@@ -4,6 +4,7 @@ import gc
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import count
 from typing import Any
 
@@ -73,6 +74,7 @@ class VllmEngine:
         self.length = min(model.context, USUAL_LENGTH)
         self._llm: Any = None
         self._loras: dict[str, Any] = {}
+        self._copies = ExitStack()
         self._names = count()
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
@@ -108,6 +110,8 @@ class VllmEngine:
             self._llm.llm_engine.engine_core.shutdown()  # `LLM` has no public way to let go of the GPU
             self._llm = None
             gc.collect()
+        self._loras.clear()
+        self._copies.close()
 
     def arguments(self) -> Json:
         """What `LLM` is started with, in training and in evaluation."""
@@ -178,7 +182,8 @@ class VllmEngine:
         from vllm import LLM
 
         self.room = room
-        return LLM(**self.arguments())
+        with self.model.reading():
+            return LLM(**self.arguments())
 
     def _lora(self, adapter: Adapter | None) -> Any:
         """vLLM caches weights by id and prefixes by name, so both follow the adapter's contents."""
@@ -187,7 +192,8 @@ class VllmEngine:
         if adapter.digest not in self._loras:
             from vllm.lora.request import LoRARequest
 
-            self._loras[adapter.digest] = LoRARequest(adapter.digest, len(self._loras) + 1, str(adapter.path))
+            folder = self._copies.enter_context(adapter.folder())  # vLLM reads it again whenever the arm changes
+            self._loras[adapter.digest] = LoRARequest(adapter.digest, len(self._loras) + 1, str(folder))
         return self._loras[adapter.digest]
 
 

@@ -1,14 +1,30 @@
 """The model card of an exported model."""
 
+import html
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
+import yaml
+
 from rlvr.config import label
+from rlvr.console import printable
 from rlvr.reporting import metrics
 from rlvr.reporting.lift import verdict
 from rlvr.runs.figures import Audit, Choice, Evaluation, Perplexity, Result, arms_in
 from rlvr.runs.records import RunRecord
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_MARKUP = re.compile(
+    r"""
+        [\\`*\[\]~|\#$]
+      | (?<![^\W_])_ | _(?![^\W_])  # an underscore within a word is only text
+      | :(?=//) | (?<=www)\.        # a bare address becomes a link
+      | ^[-+]
+    """,
+    re.VERBOSE,
+)
 
 
 def model_card(record: RunRecord, results: Sequence[Result], logit_error: float) -> str:
@@ -18,15 +34,17 @@ def model_card(record: RunRecord, results: Sequence[Result], logit_error: float)
     steps = record["finished"]["adapter_step"] if record["finished"] else settings["steps"]
     lines = [
         "---",
-        *([f"base_model: {name}"] if base == name else []),
+        *([yaml.safe_dump({"base_model": name}).strip()] if _HUB_ID.fullmatch(name) else []),
         "library_name: transformers",
         "tags: [grpo, rlvr]",
         "---",
-        f"# {base}, tuned on {_public(label(settings['data']))}",
+        "# " + _text(f"{base}, tuned on {_public(label(settings['data']))}"),
         "",
-        f"A rank {settings['rank']} LoRA adapter, trained with GRPO for {steps} steps and merged into {base} "
-        f"(revision {record['model']['revision']}), whose licence applies. "
-        f"The merged logits match base plus adapter to {logit_error:.1g} on average.",
+        _text(
+            f"A rank {settings['rank']} LoRA adapter, trained with GRPO for {steps} steps and merged into {base} "
+            f"(revision {record['model']['revision']}), whose licence applies. "
+            f"The merged logits match base plus adapter to {logit_error:.1g} on average."
+        ),
         "",
         *_start(record),
         "## Prompt",
@@ -45,8 +63,10 @@ def _start(record: RunRecord) -> list[str]:
     if not (digest := record.get("start_adapter")):
         return []
     return [
-        f"Training started from the adapter `{_public(record['settings']['start_adapter'])}` (digest {digest}), which "
-        "these weights include. Each result below compares with that adapter, not with the bare model.",
+        _text(
+            f"Training started from the adapter {_public(record['settings']['start_adapter'])} (digest {digest}), "
+            "which these weights include. Each result below compares with that adapter, not with the bare model."
+        ),
         "",
     ]
 
@@ -57,20 +77,31 @@ def _measured(result: Result) -> list[str]:
         case "audit":
             audit = cast(Audit, result)
             return [
-                f"- Audit: {audit['summary']}",
-                *(f"  - {one['doubt']}: {one['status']}" for one in audit["checks"]),
+                _item(f"Audit: {audit['summary']}"),
+                *("  " + _item(f"{one['doubt']}: {one['status']}") for one in audit["checks"]),
             ]
         case "eval":
             evaluation = cast(Evaluation, result)
             metric = metrics.of_evaluation(evaluation)[0]
             scores = f"{' to '.join(metric.values)} ({metric.change}, 95% interval {metric.interval})"
-            return [f"- pass@1 on {evaluation['n']} problems of {data}: {scores}. {verdict(evaluation)}"]
+            return [_item(f"pass@1 on {evaluation['n']} problems of {data}: {scores}. {verdict(evaluation)}")]
         case "perplexity":
             base, tuned = (cast(Perplexity, result)[arm]["perplexity"] for arm in arms_in(result))
-            return [f"- Perplexity on {data}: {base:.2f} to {tuned:.2f}."]
+            return [_item(f"Perplexity on {data}: {base:.2f} to {tuned:.2f}.")]
         case "choice":
-            return [f"- Accuracy on {data}: {' to '.join(metrics.of_choice(cast(Choice, result)).values)}."]
+            return [_item(f"Accuracy on {data}: {' to '.join(metrics.of_choice(cast(Choice, result)).values)}.")]
     return []
+
+
+def _item(words: str) -> str:
+    return f"- {_text(words)}"
+
+
+def _text(words: str) -> str:
+    """One line that shows as it reads. All that comes from a run passes through here, since a run may be anyone's."""
+    line = printable(" ".join(words.split()))
+    line = _MARKUP.sub(r"\\\g<0>", line)
+    return html.escape(re.sub(r"^(\d+)([.)])", r"\1\\\2", line), quote=False)  # or it would open a numbered list
 
 
 def _public(name: str) -> str:

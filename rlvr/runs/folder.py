@@ -1,23 +1,39 @@
 """The run folder: where each thing lives, and the record that lets the folder be opened anywhere."""
 
+import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from rlvr.config import Settings, plain
+from rlvr.console import warn
 from rlvr.errors import UserError
-from rlvr.files import Json, read_json, read_rows, write_json
+from rlvr.files import Json, read_cut_json, read_json, read_rows, read_whole_rows, write_json
 from rlvr.runs.records import RunRecord, StepRecord, checked
 
 DEFAULT = Path("grpo-reasoner")
 FORMAT = 2
+FORMAT_1_SETTINGS: Json = {"chat_turns": "last", "reader": 1}
+SEAL = "rlvr.json"
+"""What makes a checkpoint count. It also holds the metrics up to that step."""
+
+_warn_once = cache(warn)
 
 
 @dataclass(frozen=True)
 class Run:
     path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def spare_record(self) -> Path:
+        return self.checkpoints / "spare-run.json"
 
     @property
     def lora(self) -> Path:
@@ -35,6 +51,10 @@ class Run:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def seals(self) -> list[Path]:
+        return list(self.checkpoints.glob(f"checkpoint-*/{SEAL}"))
 
     @property
     def metrics(self) -> Path:
@@ -58,7 +78,7 @@ class Run:
 
     @property
     def exists(self) -> bool:
-        return (self.path / "run.json").is_file()
+        return self.record.is_file()
 
     @property
     def products(self) -> list[Path]:
@@ -76,27 +96,63 @@ class Run:
         )
         return [path for path in ours if path.exists()]
 
+    @property
+    def without_record(self) -> str:
+        """What is left to do once the record cannot be had."""
+        measure = shlex.join(["rlvr", "eval", "--model", "MODEL", "--data", "DATA", "--adapter", str(self.lora)])
+        kept = f" Its adapter can be measured without it: `{measure}`." if self.lora.exists() else ""
+        return f"Restore it from a copy, or train from the start with --overwrite.{kept}"
+
     def read(self) -> RunRecord:
         if not self.exists:
             raise UserError(
                 f"There is no run in {self.path}. Train one with `python train.py` or `rlvr train`, "
                 "or name another with --run."
             )
-        record = read_json(self.path / "run.json")
+        record = self._whole_record()
         if not isinstance(record.get("format"), int):
-            raise UserError(f"{self.path / 'run.json'} was not written by rlvr. Name a run folder with --run.")
+            raise UserError(f"{self.record} was not written by rlvr. Name a run folder with --run.")
         if record["format"] > FORMAT:
             raise UserError(f"A newer rlvr wrote {self.path} (format {record['format']}). Upgrade rlvr to open it.")
         if record.pop("format") == 1:
             _upgrade_format_1(record)
-        return checked(RunRecord, record, self.path / "run.json", "Restore it from a copy.")
+        return checked(RunRecord, record, self.record, self.without_record)
 
     def write(self, record: RunRecord) -> None:
-        write_json(self.path / "run.json", {"format": FORMAT, **record})
+        for path in (self.record, self.spare_record):
+            write_json(path, {"format": FORMAT, **record})
 
     def history(self) -> list[StepRecord]:
-        rows = read_rows(self.metrics) if self.metrics.exists() else []
-        return checked(list[StepRecord], rows, self.metrics, "Restore it from a copy.")
+        """From `metrics.jsonl`, or from the latest checkpoint where that file has lost some of it."""
+        fix = "Delete it, and a checkpoint's copy will be used."
+        try:
+            rows, whole = read_rows(self.metrics) if self.metrics.exists() else [], True
+        except UserError:
+            rows, whole = read_whole_rows(self.metrics), False
+        logged = checked(list[StepRecord], rows, self.metrics, fix)
+        finished = self.read()["finished"] if self.exists else None
+        if whole and not (finished and _last_step(logged) < finished["steps"]):
+            return logged
+        sealed = self._sealed_history()
+        if _last_step(sealed) > _last_step(logged):
+            _warn_once(f"{self.metrics} is damaged, so the copy in a checkpoint is used.")
+            return sealed
+        if not whole:
+            _warn_once(f"{self.metrics} is damaged, so it is read only up to step {_last_step(logged)}.")
+        return logged
+
+    def command(self, recorded: str) -> str:
+        """A recorded command, turned to this folder. The run may have been moved or copied since."""
+        if not self.exists:
+            return recorded
+        words = shlex.split(recorded)
+        if "--run" not in words:
+            words += ["--run", str(DEFAULT)]
+        at = words.index("--run") + 1
+        then, words[at] = Path(words[at]), str(self.path)
+        if "--adapter" in words and (adapter := Path(words[words.index("--adapter") + 1])).is_relative_to(then):
+            words[words.index("--adapter") + 1] = str(self.path / adapter.relative_to(then))
+        return shlex.join(words)
 
     def clear(self, but: Path | None = None) -> None:
         """Remove what rlvr wrote, and nothing else."""
@@ -121,12 +177,57 @@ class Run:
         with held:
             yield
 
+    def _whole_record(self) -> Json:
+        with suppress(UserError):
+            return read_json(self.record)
+        try:
+            spare = read_json(self.spare_record)
+        except (UserError, FileNotFoundError):
+            raise LostRecord(self) from None
+        _warn_once(f"{self.record} is damaged, so {self.spare_record} is used.")
+        return spare
+
+    def _sealed_history(self) -> list[StepRecord]:
+        """The longest, but none from beyond the run's last step, where a resume has lowered that."""
+        last, histories = self.read()["settings"]["steps"], []
+        for seal in self.seals:
+            with suppress(UserError, OSError):
+                histories.append(checked(list[StepRecord], read_json(seal).get("history"), seal, ""))
+        return max((each for each in histories if _last_step(each) <= last), key=_last_step, default=[])
+
+
+class LostRecord(UserError):
+    """`run.json` is damaged, and has no spare."""
+
+    def __init__(self, run: Run) -> None:
+        self.remains = _remains(read_cut_json(run.record))
+        """The parts that are whole, in today's format."""
+        fix = run.without_record
+        if run.seals:
+            command = f": `{run.command(self.remains['command'])}`" if "command" in self.remains else ""
+            fix = f"Restore it from a copy, or make it again from a checkpoint with the training command{command}."
+        super().__init__(f"{run.record} is damaged. {fix}")
+
+
+def _last_step(history: list[StepRecord]) -> int:
+    return history[-1].get("step", 0) if history else 0
+
+
+def _remains(cut: Json) -> Json:
+    if cut:
+        key, last = cut.popitem()
+        if key == "settings" and isinstance(last, dict):
+            cut[key] = dict(list(last.items())[:-1])
+    if cut.pop("format", None) == 1 and "limit" in cut.get("settings", ()):
+        cut["settings"]["train_limit"] = cut["settings"].pop("limit")
+    return cut
+
 
 def _upgrade_format_1(record: Json) -> None:
     """It paid for tags whatever the prompt said, and read only a chat row's last question. Its runs keep to that."""
     settings, prompt = record.get("settings"), record.get("prompt")
     if isinstance(settings, dict) and isinstance(prompt, dict):
         limit = settings.pop("limit", None)
-        record["settings"] = plain(dict(Settings(train_limit=limit, chat_turns="last", reader=1))) | settings
+        record["settings"] = plain(dict(Settings(train_limit=limit, **FORMAT_1_SETTINGS))) | settings
         record["world"] = []
         prompt["format"] = "tags"

@@ -7,17 +7,17 @@ other file, the schedule and the metrics so far. A kill or a full disk leaves at
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json, file_digest, read_json, write_json
-from rlvr.model.adapter import CONFIG, WEIGHTS, Adapter, adapter_digest
-from rlvr.runs.folder import Run
+from rlvr.model.adapter import Adapter
+from rlvr.model.adapter_files import AdapterFiles, adapter_digest, read_files
+from rlvr.runs.folder import SEAL, Run
 from rlvr.runs.records import StepRecord
 
-SEAL = "rlvr.json"
 KEPT = 2
 
 
@@ -37,10 +37,6 @@ def steps(run: Run) -> list[int]:
     """The steps that have a checkpoint folder, sealed or not, newest first."""
     names = (path.name.removeprefix("checkpoint-") for path in run.checkpoints.glob("checkpoint-*"))
     return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
-
-
-def any_sealed(run: Run) -> bool:
-    return any((folder(run, step) / SEAL).exists() for step in steps(run))
 
 
 def seal(run: Run, step: int, schedule: Json, history: list[StepRecord]) -> None:
@@ -85,26 +81,40 @@ def best_step(history: Sequence[StepRecord]) -> int | None:
 
 def publish(run: Run, checkpoint: Checkpoint, model_name: str, revision: str | None) -> None:
     """Copy the adapter to `lora/`, under the model's public name instead of this machine's cache path."""
-    config: Json = read_json(checkpoint.path / CONFIG) | {
-        "base_model_name_or_path": model_name,
-        "revision": revision,
-    }
-    _install(run.lora, config | {"target_modules": _ordered(config["target_modules"])}, checkpoint.path / WEIGHTS)
+    _install(run.lora, _named(read_files(checkpoint.path), model_name, revision))
+
+
+def is_published(run: Run, step: int) -> bool:
+    """Whether `lora/` is this step's adapter. With no checkpoint to compare it to, whether it can be read."""
+    try:
+        held = read_files(run.lora)
+        held.tensors()
+    except UserError:
+        return False
+    checkpoint = load(run, step) if folder(run, step).exists() else None
+    if checkpoint is None:
+        return True
+    return _named(held, "", None).digest == _named(read_files(checkpoint.path), "", None).digest
 
 
 def keep_start(run: Run, start: Adapter) -> None:
     """Copy it to `start/`, so that the run no longer needs the original."""
-    if adapter_digest(run.start) != start.digest:
-        _install(run.start, read_json(start.path / CONFIG), start.path / WEIGHTS)
+    if start.files and adapter_digest(run.start) != start.digest:
+        _install(run.start, start.files)
 
 
-def _install(target: Path, config: Json, weights: Path) -> None:
+def _named(files: AdapterFiles, model_name: str, revision: str | None) -> AdapterFiles:
+    modules = _ordered(files.config.get("target_modules", []))
+    changes = {"base_model_name_or_path": model_name, "revision": revision, "target_modules": modules}
+    return replace(files, config=files.config | changes)
+
+
+def _install(target: Path, files: AdapterFiles) -> None:
     """The folder never holds half an adapter."""
     fresh, stale = target.with_name(f".{target.name}.new"), target.with_name(f".{target.name}.old")
     for leftover in (fresh, stale):
         shutil.rmtree(leftover, ignore_errors=True)
-    write_json(fresh / CONFIG, config)
-    _flush(shutil.copyfile(weights, fresh / WEIGHTS))
+    files.write(fresh)
     if target.exists():
         target.rename(stale)
     fresh.rename(target)

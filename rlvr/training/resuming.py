@@ -50,7 +50,7 @@ def previous(run: Run) -> RunRecord | None:
     """The record of a run that has something to lose."""
     if not run.exists and run.products:
         raise UserError(f"{run.path} is no run, yet holds {run.products[0].name}. Pass another --run, or --overwrite.")
-    return run.read() if run.lora.exists() or checkpoints.any_sealed(run) else None
+    return run.read() if run.lora.exists() or run.seals else None
 
 
 def is_under_way(run: Run, new: RunRecord) -> bool:

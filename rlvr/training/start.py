@@ -9,8 +9,10 @@ from rlvr.config import flag
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import Adapter, Model, open_adapter
-from rlvr.model.adapter import ADDITIVE_INITS, read_config, read_tensors
-from rlvr.runs.folder import Run
+from rlvr.model.adapter import ADDITIVE_INITS
+from rlvr.model.adapter_files import read_config
+from rlvr.model.vocabulary import RESIZED
+from rlvr.runs.folder import LostRecord, Run
 
 MERGE = "Merge it into its base model with PEFT's merge_and_unload(), and pass that folder as --model."
 _UNTRAINABLE = (
@@ -50,9 +52,13 @@ class Start:
 
 def locate(given: str, run: Run | None) -> Path:
     """The run's copy stands in for a folder that has gone, so that repeating a command still resumes it."""
-    if run and run.exists and not Path(given).exists() and run.read()["settings"].get("start_adapter") == given:
-        return run.start
-    return Path(given)
+    if not (run and run.exists) or Path(given).exists():
+        return Path(given)
+    try:
+        settings = run.read()["settings"]
+    except LostRecord as lost:
+        settings = lost.remains.get("settings", {})
+    return run.start if settings.get("start_adapter") == given else Path(given)
 
 
 def implied_settings(path: Path, chosen: Json) -> Json:
@@ -77,7 +83,9 @@ def implied_settings(path: Path, chosen: Json) -> Json:
 
 
 def open_start(path: Path, model: Model, backend: str) -> Start:
-    start = Start(open_adapter(path, model, may_be_blank=True), read_config(path), read_tensors(path))
+    adapter = open_adapter(path, model, may_be_blank=True)
+    assert adapter.files is not None
+    start = Start(adapter, adapter.files.config, adapter.files.tensors())
     if faults := _untrainable(start):
         raise UserError(f"Training cannot go on from the adapter in {path}, which has {', '.join(faults)}. {MERGE}")
     if backend != "transformers" and (options := start.adapter.not_in_vllm):
@@ -95,6 +103,8 @@ def _untrainable(start: Start) -> list[str]:
         faults.append(f"bias={config['bias']}")
     if config.get("init_lora_weights", True) not in ADDITIVE_INITS:
         faults.append(f"init_lora_weights={config['init_lora_weights']}")
+    if RESIZED in start.adapter.not_in_vllm:
+        faults.append(RESIZED)
     if "lm_head" in start.adapter.layers:
         faults.append("LoRA on lm_head")
     saved = config.get("modules_to_save") or []

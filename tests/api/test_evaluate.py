@@ -136,3 +136,14 @@ def test_golds_that_fail_the_verifier_are_refused_by_every_scoring_command(rlvr,
     words = tiny.write_rows(Path("words.jsonl"), [{"question": "Where?", "answer": "Paris"}])
     for command in ("eval", "passk"):
         rlvr(command, "--data", words).fails_with("--verifier")
+
+
+def test_an_adapter_published_while_the_base_arm_decodes_poisons_nothing(rlvr, run, guesser, monkeypatch):
+    truth, generate = rlvr("eval", "--limit", 9, "--json").json, TransformersEngine.generate
+
+    def publish_first(self, requests, decoding):
+        tiny.save_adapter(run / "lora", guesser, strength=5)
+        return generate(self, requests, decoding)
+
+    monkeypatch.setattr(TransformersEngine, "generate", publish_first)
+    assert rlvr("eval", "--limit", 9, "--fresh", "--json").json == truth

@@ -197,7 +197,7 @@ def test_the_export_is_the_final_adapter_and_names_the_start(rlvr, run, guesser)
     folder, ids = Path(rlvr("export", "--json").json["output"]), torch.arange(10, 30)[None]
     tuned = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(guesser), run.lora)
     assert torch.allclose(AutoModelForCausalLM.from_pretrained(folder)(ids).logits, tuned(ids).logits, atol=1e-4)
-    assert "started from the adapter `gone`" in (folder / "README.md").read_text()
+    assert "started from the adapter gone " in (folder / "README.md").read_text()
 
 
 @pytest.mark.parametrize(("scale", "cause"), [(0, "base"), (1, "earlier adapter")])

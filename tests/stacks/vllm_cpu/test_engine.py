@@ -64,3 +64,18 @@ def test_samples_vary_and_follow_their_seeds(rlvr, run):
 def test_an_option_that_vllm_would_drop_is_refused(rlvr, run, guesser):
     tiny.save_adapter(run / "lora", guesser, rank_pattern={"q_proj": 2})
     rlvr("eval", "--backend", "vllm").fails_with("rank_pattern", "--backend transformers")
+
+
+def test_an_adapter_that_is_replaced_after_hashing_is_served_as_it_was(run, guesser):
+    from rlvr.config import ModelSettings
+    from rlvr.model import Query, open_adapter, open_engine, open_model
+
+    model, queries = open_model(ModelSettings(model=str(guesser))), [Query((20,), tuple(range(21, 40)))]
+    first = open_adapter(tiny.save_adapter(run / "lora", guesser, seed=3), model)
+    expected = dict(open_engine(model, ModelSettings(backend="transformers")).score(queries, first))[0]
+    second = open_adapter(tiny.save_adapter(run / "lora", guesser, seed=4), model)
+    engine = open_engine(model, ModelSettings(backend="vllm"), first)
+    before, other, after = (dict(engine.score(queries, each))[0] for each in (first, second, first))
+    assert before == pytest.approx(expected, abs=2e-3)
+    assert other != pytest.approx(expected, abs=0.05)
+    assert after == pytest.approx(expected, abs=2e-3)
