@@ -56,7 +56,10 @@ class ResultFolder:
 
     def rows(self) -> list[EvalRow]:
         """Of an evaluation."""
-        path, again = self.path / "samples.jsonl", f"Repeat `{self.result['command']}`."
+        path, again = (
+            self.path / "samples.jsonl",
+            f"Repeat `{Run(self.path.parent.parent).command(self.result['command'])}`.",
+        )
         if not path.is_file():
             raise UserError(f"{path} is missing. {again}")
         rows, n = checked(list[EvalRow], read_rows(path), path, again), self.result.get("n")
