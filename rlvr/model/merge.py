@@ -39,12 +39,22 @@ def merge(
         base = logits(load(start))
         network = load(adapter)
         tuned = logits(network)
+        if adapter.vocabulary:
+            _untie(network.get_base_model())
         network = network.merge_and_unload().to(getattr(torch, dtype))
         network.generation_config = GenerationConfig(eos_token_id=list(model.end_ids))  # greedy, as it was measured
         network.save_pretrained(folder)
     del network
     merged = logits(AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32))
     return MergeCheck(_distance(merged, tuned), _distance(base, tuned))
+
+
+def _untie(network: Any) -> None:
+    """Where the output layer shares the embeddings' weights, an update to one would be merged into both."""
+    head = network.get_output_embeddings()
+    if layer := getattr(head, "base_layer", head if isinstance(head, torch.nn.Linear) else None):
+        layer.weight = torch.nn.Parameter(layer.weight.clone())
+    network.config.tie_word_embeddings = False
 
 
 def _distance(first: torch.Tensor, second: torch.Tensor) -> float:

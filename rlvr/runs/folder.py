@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from rlvr.config import Settings, plain
@@ -143,16 +144,17 @@ class Run:
 
     def command(self, recorded: str) -> str:
         """A recorded command, turned to this folder. The run may have been moved or copied since."""
-        if not self.exists:
+        try:
+            words = shlex.split(recorded)
+        except ValueError:
             return recorded
-        words = shlex.split(recorded)
-        if "--run" not in words:
+        if "--run" not in words[:-1]:
             words += ["--run", str(DEFAULT)]
-        at = words.index("--run") + 1
-        then, words[at] = Path(words[at]), str(self.path)
-        if "--adapter" in words and (adapter := Path(words[words.index("--adapter") + 1])).is_relative_to(then):
-            words[words.index("--adapter") + 1] = str(self.path / adapter.relative_to(then))
-        return shlex.join(words)
+        then = Path(words[words.index("--run") + 1])
+        for at, (flag, value) in enumerate(pairwise(words), 1):
+            if flag in ("--run", "--adapter") and Path(value).is_relative_to(then):
+                words[at] = str(self.path / Path(value).relative_to(then))
+        return shlex.join(words) if self.exists else recorded
 
     def clear(self, but: Path | None = None) -> None:
         """Remove what rlvr wrote, and nothing else."""

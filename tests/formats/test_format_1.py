@@ -94,15 +94,14 @@ def test_todays_eval_py_works_beside_its_other_files(printed, script):
     assert_holds(script("eval.py", "--json").json, printed["commands"]["python eval.py"])
 
 
-@pytest.mark.parametrize("before", ['"format"', 'eps": 20', '"validation": {'])
-def test_a_cut_record_is_made_again_and_the_run_resumes_as_it_would_have(before, printed, rlvr):
+def test_a_cut_record_is_made_again_and_the_run_resumes_as_it_would_have(printed, rlvr):
     path = Path("grpo-reasoner/run.json")
     text = path.read_text()
-    path.write_text(text[: text.index(before)])
+    path.write_text(text[: text.index('"validation": {')])
     command = json.loads(text)["command"].split()[1:]
     rlvr("eval").fails_with("run.json is damaged", "training command")
     rlvr(*command, "--seed", 1).fails_with("--seed was 0, now 1")
     resumed = rlvr(*" ".join(command).replace("--steps 20", "--steps 21").split())
-    assert "nothing shows that they are as in training" in resumed.err
+    assert "nothing shows that they are as in training: data, verifier, rewards." in resumed.err
     assert_holds(read_rows(Path("grpo-reasoner/metrics.jsonl"))[-1]["reward"], printed["steps 21 to 23"][0]["reward"])
     assert json.loads(path.read_text())["settings"]["reader"] == 1

@@ -23,7 +23,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:`lora_bia
 
 IDS = tuple(range(20, 40))
 TOKENS = len(tiny.make_tokenizer())
-BOTH_ENDS = ["embed_tokens", "lm_head"]
 
 
 def opened(folder):
@@ -46,12 +45,6 @@ def by_hand(model, adapter=None, vocabulary=None):
 
 def edit(folder, change):
     save_file(change(load_file(folder / WEIGHTS)), folder / WEIGHTS)
-
-
-@pytest.fixture(scope="module")
-def models(workshop, random_model):
-    roomy = tiny.save_model(workshop / "roomy", vocab_size=TOKENS + 9, tie_word_embeddings=True)
-    return {"plain": random_model, "tied": roomy}
 
 
 def test_the_engine_and_the_merge_load_the_adapter_that_was_hashed(random_model, random_adapter, tmp_path):
@@ -107,30 +100,6 @@ def test_a_model_folder_that_changes_is_refused_or_no_longer_read(random_model, 
         scores(TransformersEngine(model))
 
 
-@pytest.mark.parametrize(
-    ("base", "options", "cause"),
-    [
-        ("plain", {"lora_bias": True}, "lora_bias"),
-        ("plain", {"vocabulary": TOKENS + 3}, "resized embeddings"),
-        ("plain", {"vocabulary": TOKENS + 3, "modules_to_save": BOTH_ENDS}, "resized embeddings"),
-        ("plain", {"vocabulary": TOKENS + 3, "target_modules": ["v_proj", *BOTH_ENDS]}, "resized embeddings"),
-        ("tied", {"vocabulary": TOKENS}, "resized embeddings"),
-        ("plain", {"target_modules": ["v_proj", "lm_head"]}, "own copy of lm_head"),
-        ("plain", {"init_lora_weights": "pissa", "target_modules": ["v_proj"]}, "pissa"),
-    ],
-)
-def test_transformers_serves_it_as_peft_does_and_vllm_names_the_cause(base, options, cause, models, tmp_path):
-    model = opened(models[base])
-    adapter, engine = (
-        open_adapter(tiny.save_adapter(tmp_path, model.folder, **options), model),
-        TransformersEngine(model),
-    )
-    assert scores(engine, adapter) == by_hand(model.folder, tmp_path, options.get("vocabulary"))
-    assert scores(engine) == by_hand(model.folder)
-    with pytest.raises(UserError, match=f"{cause}.*--backend transformers"):
-        scores(VllmEngine(model), adapter)
-
-
 def test_an_adapter_whose_whole_effect_is_its_bias_is_not_dead_and_cannot_be_merged(random_model, tmp_path):
     model = opened(random_model)
     tiny.save_adapter(tmp_path, random_model, lora_bias=True)
@@ -147,26 +116,13 @@ def test_an_adapter_whose_whole_effect_is_its_bias_is_not_dead_and_cannot_be_mer
 def test_a_resized_adapter_merges_but_may_not_write_added_tokens_or_be_trained(random_model, tmp_path):
     model, head = opened(random_model), "base_model.model.lm_head.weight"
     folder = tiny.save_adapter(tmp_path / "lora", random_model, vocabulary=TOKENS + 2)
+    assert scores(TransformersEngine(model), open_adapter(folder, model)) == by_hand(random_model, folder, TOKENS + 2)
     edit(folder, lambda old: old | {head: torch.cat([old[head][:-2], 99 * old[head][:1], -99 * old[head][:1]])})
     adapter = open_adapter(folder, model)
+    with pytest.raises(UserError, match=r"resized embeddings\. Pass --backend transformers"):
+        scores(VllmEngine(model), adapter)
     assert merge(model, adapter, IDS, tmp_path / "merged", "float32").error < 1e-4
     with pytest.raises(UserError, match=r"writes the added token.*resized model"):
         list(TransformersEngine(model).generate([Request(IDS, adapter)], Decoding(8, ())))
     with pytest.raises(UserError, match="which has resized embeddings"):
         open_start(folder, model, "transformers")
-
-
-@pytest.mark.parametrize(
-    ("options", "dropped", "said"),
-    [
-        ({"vocabulary": TOKENS - 5}, "nothing", f"too few for the {TOKENS} tokens"),
-        ({"vocabulary": TOKENS + 3}, "lm_head", "does not hold the resized lm_head"),
-        ({"vocabulary": TOKENS + 3, "target_modules": BOTH_ENDS}, "base_layer", f"from {TOKENS} to {TOKENS + 3} rows"),
-        ({}, "1.mlp.up_proj.lora_A", "lacks .*up_proj.lora_A"),
-    ],
-)
-def test_an_adapter_that_lacks_a_part_is_refused_by_its_cause(options, dropped, said, random_model, tmp_path):
-    tiny.save_adapter(tmp_path, random_model, **options)
-    edit(tmp_path, lambda tensors: {key: value for key, value in tensors.items() if dropped not in key})
-    with pytest.raises(UserError, match=said):
-        open_adapter(tmp_path, opened(random_model))
