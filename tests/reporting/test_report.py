@@ -141,6 +141,7 @@ def test_a_run_reports_its_training_before_any_evaluation(rlvr, folder, steps):
 def test_a_folder_with_nothing_to_report_is_refused(rlvr, folder):
     shutil.rmtree(folder / "evals")
     (folder / "metrics.jsonl").unlink()
+    shutil.rmtree(folder / "checkpoints")
     rlvr("report").fails_with("nothing to report")
     shutil.rmtree(folder)
     rlvr("report").fails_with("no run")
