@@ -6,7 +6,6 @@ from tests.stacks.cuda_wheels import unsloth_scenes
 import torch
 
 from rlvr.training.trainer import Step
-from rlvr.training.unsloth_scores import _columns
 from tests.stacks.cuda_wheels import pretend_vllm
 
 
@@ -28,7 +27,7 @@ def train(words):
     def saved(self, batch):
         """Leaves the latest step's rows in batch.pt, with their log-probabilities under the KL reference."""
         packed = batch["ref_per_token_logps"]
-        torch.save(batch | {"reference": packed.gather(1, _columns(batch, packed.shape[1]))}, "batch.pt")
+        torch.save(batch | {"reference": packed.gather(1, self._columns(batch, packed.shape[1]))}, "batch.pt")
         return with_signal(self, batch)
 
     pretend_vllm.Engine._cached, Step._with_signal = completed, saved
