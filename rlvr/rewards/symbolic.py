@@ -1,7 +1,6 @@
-"""The verifier for symbolic answers. We find the answer; math-verify compares it, in a killable process."""
+"""The verifier for symbolic answers. We find the answer here, and compare it in a killable process."""
 
 import os
-import re
 import subprocess
 import sys
 import threading
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from rlvr.errors import UserError
-from rlvr.rewards.number import extract_answer
-from rlvr.rewards.phrase import MAX_PHRASE, stated_value
+from rlvr.rewards.phrase import MAX_PHRASE
+from rlvr.rewards.position import locate
+from rlvr.rewards.statement import mathematics
 from rlvr.rewards.text import answer_spans, bare_gold
 from rlvr.rewards.verifier import Verifier
 from rlvr.types import Score
@@ -21,12 +21,6 @@ TIMEOUT_SECONDS = 10.0
 START_SECONDS = 300.0
 MEMORY_BYTES = 2 * 2**30
 MAX_TAGS = 8
-
-_FORMULA = re.compile(r"(?<!\\)\$+((?:\\.|[^$\\])+)\$+|\\[(\[](.+?)\\[)\]]", re.S)
-_JOINER = re.compile(r"[\s,]*(?:and|or(?: maybe| perhaps| possibly)?)?\s*")
-_COMMAND = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}|\\[a-zA-Z]+")
-_PROSE = re.compile(r"\b(?!sqrt|sin|cos|tan|log|and)[a-z]{3,} [a-z]|\d (?:or [a-z]|[a-z]{4})|\bis \d", re.I)
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 
 
 def math_verifier(timeout: float = TIMEOUT_SECONDS) -> Verifier:
@@ -40,31 +34,16 @@ def math_verifier(timeout: float = TIMEOUT_SECONDS) -> Verifier:
             return Score.of(None, False, tagged)
         if len(gold := bare_gold(gold)) > MAX_PHRASE:
             return Score.of(None, False, tagged, error=f"the gold answer is over {MAX_PHRASE} characters")
-        answers = [_latex(phrase, tagged) for phrase in phrases]
+        marked = tagged or bool(locate(completion, cut_off).spans)
+        answers = [mathematics(phrase, marked) for phrase in phrases]
         if not all(answers):
             return Score.of(None, False, tagged)
-        reply = worker.compare(_latex(gold, True), answers)
+        reply = worker.compare(mathematics(gold, is_gold=True), answers)
         if "error" in reply:
             return Score.of(phrases[-1], False, tagged, spans[-1], reply["error"])
         return Score.of(reply["answer"], reply["correct"], tagged, spans[-1] if reply["answer"] else None)
 
     return Verifier("math", check)
-
-
-def _latex(phrase: str, tagged: bool) -> str:
-    """The mathematics in a phrase. Alternatives stay together, so a hedge is compared as a set."""
-    phrase = phrase.replace("**", "") if phrase.startswith("**") or phrase.endswith("**") else phrase
-    phrase = phrase.replace("\\boxed", "")
-    formulas = list(_FORMULA.finditer(phrase))
-    if formulas and not re.search(r"\d", phrase[formulas[-1].end() :]):
-        run = [formulas.pop()]
-        while formulas and _JOINER.fullmatch(phrase, formulas[-1].end(), run[0].start()):
-            run.insert(0, formulas.pop())
-        phrase = ", ".join(formula[1] or formula[2] for formula in run)
-    elif re.search(r"\d", phrase) and _PROSE.search(_COMMAND.sub("_", phrase)):
-        return (stated_value(phrase) if tagged else extract_answer(phrase)) or ""
-    phrase = " ".join(phrase.split()).removesuffix(".")
-    return phrase.replace(",", "") if _GROUPED.fullmatch(phrase) else phrase
 
 
 class _Worker:

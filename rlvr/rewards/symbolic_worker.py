@@ -1,15 +1,15 @@
-"""The process in which math-verify runs: it answers requests on the connection that is its stdin.
+"""The process in which answers are parsed and compared: it answers requests on the connection that is its stdin.
 
-It is run as a script and imports nothing of `rlvr`. math-verify's own timeouts are off: they rest on
+It is run as a script. math-verify's own timeouts are off: they rest on
 a signal handler, which cannot interrupt big-integer arithmetic. The parent kills this process instead.
 """
 
 import contextlib
 import faulthandler
-import functools
 import resource
 import sys
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 
@@ -29,28 +29,16 @@ def serve(parent: Connection, memory_bytes: int) -> None:
 
 
 def _compare(gold: str, answers: list[str]) -> dict[str, Any]:
-    from math_verify import verify
+    # Imported here so that a failure, such as a lack of memory, reaches the parent as a reply.
+    from rlvr.rewards.equality import same
+    from rlvr.rewards.values import read
 
-    *others, last = map(_parse, answers)
-    if not last or not all(verify(other, last, timeout_seconds=None) for other in others):
+    *others, last = map(read, answers)
+    if not all(same(last, other) for other in others):
         return {"answer": None, "correct": False}
-    try:
-        correct = verify(_parse(gold), last, timeout_seconds=None, raise_on_error=True)
-    except (MemoryError, RecursionError):
-        raise
-    except Exception:  # SymPy raises on pairs that cannot be compared, such as a matrix and a set
-        correct = verify(_parse(gold), last, timeout_seconds=None)
-    # The last item is the normalised LaTeX. Printing the SymPy object could evaluate it.
-    return {"answer": last[-1] if isinstance(last[-1], str) else answers[-1], "correct": bool(correct)}
-
-
-@functools.lru_cache(maxsize=4096)
-def _parse(latex: str) -> list[Any]:
-    from math_verify import LatexExtractionConfig, parse
-
-    config = [LatexExtractionConfig(boxed_match_priority=0)]
-    return parse(f"$\\boxed{{{latex}}}$", config, extraction_mode="first_match", parsing_timeout=None)
+    return {"answer": answers[-1], "correct": same(read(gold), last)}
 
 
 if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).parents[2]))  # the parent's own copy of rlvr, installed or not
     serve(Connection(sys.stdin.fileno()), int(sys.argv[1]))

@@ -34,6 +34,12 @@ def check():
         ("So $\\boxed{\\left(3, \\frac{\\pi}{2}\\right)}$.", "(3,\\pi/2)", True),
         ("The answer is \\(2\\sqrt{3}\\). Checked 2 ways.", "\\sqrt{12}", True),
         ("We expand.\nThis gives $x^2 - 1$.", "(x-1)(x+1)", True),
+        ("It is $\\boxed{\\frac34},$ or $\\boxed{0.75}$.", "3/4", True),
+        ("The answer is x = 2√3 or x = −½.", "-0.5, \\sqrt{12}", True),
+        ("<answer>2√3</answer>", "2*sqrt(3)", True),
+        ("<answer>0</answer><answer>1e-9</answer>", "1e-9", False),
+        ("The answer is 96, since 72 leaves out a month.", "72", False),
+        ("<answer>6 × $12 = $72</answer>", "72", True),
         ("<answer>x^2+1</answer>", "(x+1)^2", False),
         ("<answer>3 or 4</answer>", "4", False),
         ("<answer>3 or maybe 4</answer>", "4", False),
@@ -63,7 +69,7 @@ def test_each_thread_gets_its_own_verdict(check):
 
 def test_an_endless_computation_is_an_error_and_the_next_check_works():
     check = math_verifier(timeout=2).check
-    verdict = check("\\boxed{9^{9^{9^{9}}}}", "1", False)
+    verdict = check("\\boxed{\\prod_{k=1}^{10^9} (k^k + 1)}", "1", False)
     assert not verdict.correct
     assert "timed out" in verdict.error
     assert check("\\boxed{1}", "1", False).correct
