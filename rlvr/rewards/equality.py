@@ -115,7 +115,12 @@ def _same_relation(a: Relation, b: Relation) -> bool:
     """One must be a constant multiple of the other. Nothing is solved, so the problem is not its own answer."""
     if a.sign != b.sign or not (a.difference.free_symbols and b.difference.free_symbols):
         return a == b
-    factor = sympy.simplify(a.difference / b.difference)
+    factor = a.difference / b.difference
+    # Simplifying can take minutes, and most factors are quickly shown to vary.
+    elsewhere = {name: sympy.Symbol(f"{name}*", real=True) for name in factor.free_symbols}
+    if not equal(factor, factor.xreplace(elsewhere)):
+        return False
+    factor = sympy.simplify(factor)
     return bool(factor.is_number and (factor.is_nonzero if a.sign in ("=", r"\ne") else factor.is_positive))
 
 

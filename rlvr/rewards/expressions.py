@@ -61,8 +61,10 @@ def equal(a: sympy.Expr, b: sympy.Expr) -> bool:
     names = sorted(difference.free_symbols, key=str)
     point = {name: sympy.Rational(17 + 6 * at, 13) for at, name in enumerate(names)}
     try:
-        if (sample := difference.xreplace(point).evalf(strict=True)).is_zero is False and sample.is_finite:
+        if (sample := difference.evalf(subs=point, strict=True)).is_zero is False and sample.is_finite:
             return False
+    except OverflowError:
+        return False
     except (PrecisionExhausted, TypeError, ValueError):
         pass  # too near zero to tell, or not a number
     return sympy.expand(difference) == 0 or difference.equals(0) is True

@@ -28,7 +28,7 @@ _REMARK = re.compile(r"(?<=\S) \((?:≈|about|approx|roughly|exactly|since|becau
 _COMMAND = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}|\\[a-zA-Z]+")
 _WORD = re.compile(r"(?<![a-z])(?!and\b|abc)(?=[a-z]*[aeiou])[a-z]{3}|\bis \d", re.I)
 _PROSE = re.compile(r"\b[a-z]{3,} [a-z]|\d (?:or [a-z]|[a-z]{4})|\bis \d", re.I)
-_SYMBOLIC = re.compile(r"\d[a-z]\b|\d!|\d_|\d [ap]\.?m\b")
+_SYMBOLIC = re.compile(r"\d[a-z]\b|\d!|\d_|\d [ap]\.?m\b|\\(?!text|frac)[a-z]")
 _NUMBER_WORDS = re.compile(r"[a-z -]+", re.I)
 
 
@@ -48,7 +48,7 @@ def mathematics(phrase: str, marked: bool = True, is_gold: bool = False) -> str:
         return stated_value(phrase) or latex
     in_prose = re.search(r"\d", latex) and _WORD.search(_COMMAND.sub("_", latex)) and _PROSE.search(phrase)
     # `number` finds the figure in a sentence, but would take 2x for 2, and a gold of 3 hours 20 minutes for 3.
-    if not in_prose or _SYMBOLIC.search(phrase) or (is_gold and len(numerals(phrase)) > 1):
+    if not in_prose or _SYMBOLIC.search(latex) or (is_gold and len(numerals(phrase)) > 1):
         return latex
     return (stated_value(phrase) if marked else extract_answer(phrase)) or latex
 

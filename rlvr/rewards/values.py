@@ -175,11 +175,10 @@ def _relation(latex: str) -> Value | None:
     if not signs:
         return read(sides[0]) if latex.startswith(r"\approx") else None
     name = _bare(sides[0]).replace(" ", "")
-    named = bool(re.search("[a-zA-Z]", name)) and not re.search(r"\d", _NOT_COEFFICIENTS.sub("", name))
-    named = named and not (isinstance(first := read(sides[0]), Quantity) and first.value.is_number and len(name) > 1)
+    named = _is_name(sides[0])
     if signs[-1] == r"\approx":
         return read("=".join(sides if named and len(sides) == 2 else sides[:-1])) if {*signs[:-1]} <= {"="} else None
-    if signs == [r"\in"]:
+    if named and signs == [r"\in"]:
         region = points(value := read(sides[1]))
         return Named(name, Region(region) if region and isinstance(value, Ordered) else value)
     values = [value.value if isinstance(value, Quantity) else _product(value) for value in map(read, sides)]
@@ -191,6 +190,14 @@ def _relation(latex: str) -> Value | None:
         return Named(name, read(sides[-1]), relation)
     working = all(value is not None and value.is_number for value in values)
     return read(sides[-1]) if working else relation
+
+
+def _is_name(side: str) -> bool:
+    """Whether the left of an equation is like `x`, `a + b` or `f(2)`, and not like `2x`, `-x` or `\\pi`."""
+    name = _NOT_COEFFICIENTS.sub("f", _bare(side))
+    if not re.search("[a-zA-Z]", name) or re.search(r"\d|\A-", name):
+        return False
+    return len(name) == 1 or not (isinstance(value := read(side), Quantity) and value.value.is_number)
 
 
 def _product(value: Value) -> sympy.Expr | None:

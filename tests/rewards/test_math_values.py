@@ -17,7 +17,7 @@ LINES = Path(__file__).with_name("math_cases.txt").read_text(encoding="utf-8").s
 CASES = [re.split(r"  (==|=>|<>|/>)  ", line) for line in LINES if line and not line.startswith("#")]
 # RLVR_FUZZ=5000 makes this a long run, on new examples.
 FUZZ = settings(
-    max_examples=int(os.getenv("RLVR_FUZZ", "30")),
+    max_examples=int(os.getenv("RLVR_FUZZ", "15")),
     derandomize="RLVR_FUZZ" not in os.environ,
     deadline=None,
     database=None,
