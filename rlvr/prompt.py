@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 from typing import Any
 
 from rlvr.config import TaskSettings
@@ -18,6 +18,7 @@ from rlvr.files import Json
 from rlvr.model import Decoding, Model
 from rlvr.rewards import Verifier
 from rlvr.rewards.format import CLOSING_TAG, END_OF_FUNCTION, FORMATS, Format
+from rlvr.rewards.thinking import OWN_MARK, in_think_tags, is_marker, left_open
 from rlvr.runs.records import Prompt
 from rlvr.templates import chat_template, is_chat_model, plain_template, render, with_tools
 from rlvr.types import Finish, Message, Problem, Rollout, Tokens
@@ -100,22 +101,50 @@ class Prompter:
         return [found[problem] for problem in problems]
 
     def decoding(self, max_tokens: int, temperature: float = 0.0) -> Decoding:
-        return Decoding(max_tokens, self.model.end_ids, tuple(self.prompt["stops"]), temperature)
+        stops = tuple(self.prompt["stops"])
+        # Engines look for stop strings in text that has lost its special tokens.
+        special = [token for token, marker in self._markers.items() if marker in stops]
+        return Decoding(max_tokens, (*self.model.end_ids, *special), stops, temperature)
 
     def read(self, ids: Tokens, decoding: Decoding) -> tuple[str, Finish]:
         """The text that the verifier sees. It keeps a closing tag and drops any other stop string."""
         ended = bool(ids) and ids[-1] in decoding.end_ids
-        spoken = ids[:-1] if ended and ids[-1] in self.model.end_ids else ids
-        text = self.model.tokenizer.decode(list(spoken), skip_special_tokens=True)
+        silent = ended and ids[-1] in self.model.end_ids and ids[-1] not in self._markers
+        text = self._open_thought + self._decode(ids[:-1] if silent else ids)
         for stop in decoding.stops:
             if stop in text:
                 text, ended = text.partition(stop)[0] + (stop if stop in (CLOSING_TAG, END_OF_CALL) else ""), True
-        return self._open_thought + text, "stop" if ended else "length"
+        return text if self._asks_for_marks else in_think_tags(text), "stop" if ended else "length"
+
+    def _decode(self, ids: Tokens) -> str:
+        """Without special tokens, but for the markers."""
+        decode = self.model.tokenizer.decode
+        runs = groupby(ids, self._markers.__contains__)
+        return "".join(decode(list(run), skip_special_tokens=not kept) for kept, run in runs)
+
+    @cached_property
+    def _markers(self) -> dict[int, str]:
+        """The special tokens that mark reasoning or an answer, and any other that the prompt asks for."""
+        return {
+            index: token.content
+            for index, token in self.model.tokenizer.added_tokens_decoder.items()
+            if token.special
+            and (is_marker(token.content) or (token.content in self._asked and index not in self.model.end_ids))
+        }
+
+    @cached_property
+    def _asks_for_marks(self) -> bool:
+        """Marks that the prompt asks for, and that are ordinary text to this model, are the user's own layout."""
+        return bool(OWN_MARK.search(self._special.sub("", self._asked)))
+
+    @cached_property
+    def _asked(self) -> str:
+        return "\n".join(turn["content"] for turn in self.prompt["preamble"] if turn["role"] != "user")
 
     @cached_property
     def _open_thought(self) -> str:
         """Where the template opens a think block, the verifier has to know that it is open."""
-        return "<think>" if self.text(Problem("?")).rstrip().endswith("<think>") else ""
+        return left_open(self.text(Problem("?")))
 
 
 def design_prompt(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rlvr.rewards.position import is_stated
+from rlvr.rewards.thinking import in_think_tags
 from rlvr.types import Problem
 
 CLOSING_TAG = "</answer>"
@@ -50,6 +51,7 @@ def _one_block(completion: str) -> float:
 
 def _visible(completion: str) -> str:
     """What follows one finished think block. A thought that is open, or opened twice, leaves nothing."""
+    completion = in_think_tags(completion)
     thought, finished, rest = completion.partition("</think>")
     if not finished:
         return "" if completion.lstrip().startswith("<think>") else completion

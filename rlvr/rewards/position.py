@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from rlvr.boxed import boxes
+from rlvr.rewards.thinking import without_thinking
 
 Span = tuple[int, int]
 Plausible = Callable[[str], bool]
@@ -16,7 +17,6 @@ Plausible = Callable[[str], bool]
 REACH = 400
 """How far an untagged statement may run, in characters."""
 
-_THINK = re.compile(r"<(/?)think(?:ing)?>", re.I)
 _TAG = re.compile(r"<[ ]?(/?)[ ]?(?:final[_ -]?)?answer(?:\s[^<>]{0,200})?>", re.I)
 _TAG_MENTION = re.compile(r"[`'\"]?[ ]?(?:tags?|blocks?|sections?|elements?)\b|[`'\"]? and [`'\"]?<", re.I)
 _OTHER_TAG = re.compile(r"</?(?:reasoning|answ)|</\w{0,9}\Z|<\|", re.I)
@@ -30,7 +30,7 @@ _STATEMENT = re.compile(
     re.I,
 )
 _COMMENT = re.compile(r"(?:found|obtained|calculated|computed|(?:in)?correct|right|wrong)[ ,]+[a-z]")
-_SENTENCE_END = re.compile(r"\n|(?<!\bMr)(?<!\bMs)(?<!Mrs)(?<!\bRs)(?<!approx)[.!?][*_]{0,3}(?=\s|\Z)|</|。")
+SENTENCE_END = re.compile(r"\n|(?<!\bMr)(?<!\bMs)(?<!Mrs)(?<!\bRs)(?<!approx)[.!?][*_]{0,3}(?=\s|\Z)|</|。")
 _ALTERNATIVE = re.compile(
     r"(?:[\s$*.,;?()]|\\[()\[\]]|\\q?quad|\\text\{){0,12}+(?:or|maybe|perhaps|possibly|alternatively)\b"
     r"[a-z,'} ]{0,30}+[\s$*(\\]{0,6}+(?:boxed\{)?-?\d[^\n]{0,40}",
@@ -89,20 +89,6 @@ def trim(text: str, span: Span) -> Span:
     return start, start + len(phrase.rstrip())
 
 
-def without_thinking(text: str) -> str:
-    """Blank out think blocks, finished or not. A chat template may have opened the first one."""
-    pieces, done = [], 0
-    opened: int | None = None
-    for tag in _THINK.finditer(text):
-        if not tag[1]:
-            opened = tag.start() if opened is None else opened
-            continue
-        start = opened if opened is not None else tag.start() if done else 0
-        pieces += [text[done:start], " " * (tag.end() - start)]
-        done, opened = tag.end(), None
-    return "".join([*pieces, text[done:opened]])
-
-
 def _tag_bodies(text: str, cut_off: bool) -> list[Span]:
     bodies = []
     opened = None
@@ -152,7 +138,7 @@ def _after_statement(text: str, cut_off: bool, plausible: Plausible) -> Span | N
     for statement in reversed(list(_STATEMENT.finditer(text))):
         start = statement.end()
         reach = max(start, min(limit, start + REACH))
-        stop = _SENTENCE_END.search(text, start, reach)
+        stop = SENTENCE_END.search(text, start, reach)
         end = stop.start() if stop else reach
         phrase = text[start:end]
         followed = followed or plausible(text[end:limit])
