@@ -30,14 +30,31 @@ _OPERATOR = re.compile(
     r"|[ ]?[a-z]+ [-+*/÷] ",
     re.I,
 )
+_FEW = "(?:one|two|three|four|five|six|seven|eight|nine|ten)"
+_PART = "half|(?:third|quarter|fourth|fifth|sixth|eighth|tenth)s?"
+_FUNCTION = "log|ln|lg|exp|(?:arc)?(?:sin|cos|tan)h?|cot|csc|cbrt|abs|floor|ceil|factorial"
 _BAD_BEFORE = re.compile(
-    r"(?:[√π^÷±]|(?<!-)(?<!=)[<>]|\b[a-z] ?[-+*/](?= )|n't(?: be)?|\b(?:not(?: be)?|at least|at most|"
-    r"(?:more|less|fewer|greater) than))[ (]*\Z",
+    r"(?:[√π^÷±]|(?<!-)(?<!=)[<>]|\b[a-z] ?[-+*/](?= )|(?:n't|\b(?:not|cannot|never))(?: be| equal(?: to)?| exactly)?"
+    r"|\b(?:at least|at most|than(?: or equal to)?|exceed(?:s|ing)?|in excess of|upwards of)"
+    r"|\b(?:(?:any|every)(?:thing| number| value) but|except(?: for)?)"
+    rf"|(?:%|\d/\d+|\b(?:{_PART}|percent|root|logarithm|log|reciprocal|factorial|sine|cosine)) of"
+    rf"|\b(?:twice|thrice|{_FEW} (?:times|plus|minus))|\b(?:{_FUNCTION}|[fgh])(?=\())[ (]*\Z",
     re.I,
 )
+# These qualify a number that is stated outright, and are mere words elsewhere: "it adds up to 72", "they log 72 km".
+_BAD_OPENING = re.compile(
+    r"(?:\A|[:=]|\b(?:is|are|was|were|be|it's) )\W*(?:(?:just|well|slightly|somewhere|a little|a bit) )?"
+    r"(?:over|under|above|below|beyond|up to|almost|nearly|half|double|triple"
+    rf"|(?:the |a |any )?(?:square|cube|multiple|factor|divisor|opposite|negative|inverse) of|{_FUNCTION})[ (]*\Z",
+    re.I,
+)
+_OVER = re.compile(r"(?<!left )(?<!carried )(?<!carries )(?<!hands )(?<!handed )\b(?:over|under) \Z", re.I)
+_PERIOD = re.compile(r" (?:[a-z]+ )?(?:second|minute|hour|day|night|week|month|year)s\b", re.I)
 _BAD_AFTER = re.compile(
     r" ?(?:[π√^÷±]|squared\b|cubed\b|factorial\b|[+/] ?(?:[a-gi-ln-ru-z]\b|\Z)|[-*] ?[xyn]\b)|[xy] ?[-+]"
-    rf"|{_UNIT},? or (?:more|less|fewer|so|higher|lower|above|below)\b",
+    rf"|{_UNIT},? or (?:more|less|fewer|so|higher|lower|greater|above|below|over|under)\b"
+    rf"|(?: and (?:up|above|below|over|under)| (?:doubled|tripled|halved)| (?:times|plus|minus|divided by) {_FEW})\W*\Z"
+    r"| to the (?:power|[a-z]+ power)\b",
     re.I,
 )
 _CIRCUMSTANCE = re.compile(
@@ -135,13 +152,22 @@ def _assigns_several(sides: list[str]) -> bool:
 
 
 def _before(pattern: re.Pattern[str], text: str, numeral: Numeral) -> bool:
-    return bool(pattern.search(text, max(0, numeral.start - 30), numeral.start))
+    return bool(pattern.search(text, max(0, numeral.start - 40), numeral.start))
+
+
+def _is_qualified(text: str, numeral: Numeral) -> bool:
+    """Whether the words around it bound it, deny it or compute with it. "Spread over 5 days" does none of these."""
+    if _before(_BAD_BEFORE, text, numeral) or _before(_BAD_OPENING, text, numeral):
+        return True
+    return bool(_BAD_AFTER.match(text, numeral.end)) or (
+        _before(_OVER, text, numeral) and not _PERIOD.match(text, numeral.end)
+    )
 
 
 def _committed(text: str, found: list[Numeral], index: int, lists: bool) -> str | None:
     """The chosen numeral's value, unless its neighbours make it part of something else."""
     chosen = found[index]
-    if chosen.value is None or _before(_BAD_BEFORE, text, chosen) or _BAD_AFTER.match(text, chosen.end):
+    if chosen.value is None or _is_qualified(text, chosen):
         return None
     for left, right in pairwise(found[max(0, index - 1) : index + 2]):
         link = text[left.end : right.start]

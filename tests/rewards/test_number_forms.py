@@ -47,6 +47,12 @@ PHRASES = {
         "10^{999}", "1e999", "\\sqrt{72}", "72\\pi", "\\frac{72}{x}", "\\frac{48 + 24}{2}", "3:45",
         "1.2.3", "1,25", "1/2/3", "x = 72 or x = 96", "2(36)", "72 (48 + 24) or 96", "(48 + 24) / 2",
         "48 + 24 = 70 + 2", "9" * 500, "72/0", "72+",
+        "over 72", "just under $72", "up to 72", "above 72", "below 72", "almost 72", "larger than 72",
+        "less than or equal to 72", "72 and up", "72 or over", "x = over 72", "It is over 72 days",
+        "half of 72", "two thirds of 72", "twice 72", "double 72", "three times 72", "72 times two", "72 halved",
+        "the square of 72", "the cube root of 72", "a multiple of 72", "72 to the power of two", "log(72)",
+        "ln 72", "log_2(72)", "sin(72°)", "\\exp(72)", "f(72)", "\\lfloor 72 \\rfloor", "anything but 72",
+        "other than 72", "not equal to 72", "It cannot be 72", "She sold over 72 clips",
     ],
 }  # fmt: skip
 POSITIONS = ["<answer>{}</answer>", "So \\boxed{{{}}} after 9 steps", "The answer is {}.\nThat took 9 steps."]
@@ -66,6 +72,17 @@ def test_a_phrase_reads_the_same_in_every_position(value, position):
 )
 def test_a_hedge_is_no_answer_in_any_position(hedge, position):
     assert extract_answer(position.format(hedge)) is None
+
+
+@pytest.mark.parametrize("position", ["{}.", *POSITIONS])
+def test_ordinary_prose_is_no_bound_and_no_sum(position):
+    prose = [
+        "He has 72 left over", "It adds up to 72", "That rounds up to 72", "The hall holds up to 72 people",
+        "Left over: 72", "He has left over 72 pens", "It is spread over 72 days", "They log 72 km", "Half of it is 72",
+        "The other half is 72", "She goes 72 times a year", "It costs $72 plus tax", "A total of 72",
+        "Over 3 days she sold 72", "It is 72 more than before", "He had few but 72 is enough", "Double that is 72",
+    ]  # fmt: skip
+    assert {phrase: extract_answer(position.format(phrase)) for phrase in prose} == dict.fromkeys(prose, "72")
 
 
 @pytest.mark.parametrize(
