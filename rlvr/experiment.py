@@ -55,7 +55,7 @@ def _recorded(names: Mapping[str, Any], verifier: str) -> Any:
     file, _, function = verifier.rpartition(":")
     if file == str(Path(names["__file__"]).resolve()):
         return None if function in ("is_correct", "extract_answer") else function_in(names, function)
-    if verifier not in ("number", "text", "math"):
+    if verifier not in ("number", "text", "choice", "math"):
         raise UserError(f"is_correct cannot stand for the run's verifier, {verifier}. Set VERIFIER in rewards.py.")
     return verifier
 

@@ -1,6 +1,7 @@
 """From a verifier's name to the verifier."""
 
 from rlvr.errors import UserError
+from rlvr.rewards.choice import CHOICE
 from rlvr.rewards.number import NUMBER
 from rlvr.rewards.text import TEXT
 from rlvr.rewards.user import user_verifier
@@ -8,11 +9,13 @@ from rlvr.rewards.verifier import USUAL_TERMS, Terms, Verifier
 
 
 def load_verifier(name: object, terms: Terms = USUAL_TERMS, *, sandboxed: bool = True) -> Verifier:
-    """`number`, `text`, `math`, `code`, `path/file.py:function` or a function. `sandboxed` concerns `code` alone."""
+    """A built-in one's name, `path/file.py:function` or a function. `sandboxed` concerns `code` alone."""
     if name == "number":
         return NUMBER
     if name == "text":
         return TEXT
+    if name == "choice":
+        return CHOICE
     if name == "math":
         from rlvr.rewards.symbolic import math_verifier
 
@@ -23,7 +26,9 @@ def load_verifier(name: object, terms: Terms = USUAL_TERMS, *, sandboxed: bool =
         return code_verifier(sandboxed=sandboxed)
     if is_own(name):
         return user_verifier(name, terms)
-    raise UserError(f"There is no verifier {name!r}. Set --verifier to number, text, math, code or file.py:function.")
+    raise UserError(
+        f"There is no verifier {name!r}. Set --verifier to number, text, choice, math, code or file.py:function."
+    )
 
 
 def is_own(name: object) -> bool:

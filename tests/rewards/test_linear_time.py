@@ -9,7 +9,7 @@ from rlvr.rewards import extract_answer, format_reward, is_correct, load_verifie
 RUNS = [
     "9", "1,", "1 ", " ", "\n", "{", "(", "\\boxed{", "\\boxed{}", "<answer>", "<answer ",
     "<answer>1</answer>", "<think>", "</think>", "#", "#### a\n", "answer is ", "answer: x\n", "9^",
-    "\\frac{", "one ", "1 or ", "*", "\u0301\u0316",
+    "\\frac{", "one ", "1 or ", "*", "\u0301\u0316", "(A) ", "St. ", "<|channel|>",
 ]  # fmt: skip
 
 
@@ -20,6 +20,7 @@ def cpu_seconds(text):
         extract_answer(completion)
         format_reward(completion)
         load_verifier("text").check(completion, "a", False)
+        load_verifier("choice").check(completion, "A", False)
     return time.thread_time() - started
 
 

@@ -92,7 +92,7 @@ def test_the_re_exported_extractor_scores_as_the_number_verifier(write):
 @pytest.mark.parametrize(
     ("source", "spec", "message"),
     [
-        ("", "numbers", "number, text, math, code"),
+        ("", "numbers", "number, text, choice, math, code"),
         ("", "mine.py", "file.py:function"),
         ("", "absent.py:f", "Cannot read"),
         ("def g(c, gold): pass", "mine.py:f", "no function 'f'. Name one that it defines: g"),
