@@ -20,6 +20,7 @@ from rlvr.rewards.generated import generated_verifier
 from rlvr.rewards.golds import check_verifier
 from rlvr.rewards.guard import guarded
 from rlvr.rewards.load import is_own
+from rlvr.rewards.number import FIRST_NUMBER
 from rlvr.rewards.sandbox import open_sandbox
 from rlvr.rewards.user_function import UserFunction, user_function
 from rlvr.rewards.verifier import Terms
@@ -111,6 +112,8 @@ def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> 
         raise UserError("These tasks are checked by running code that the model writes. Pass --allow-code to agree.")
     if settings.pass_mark != 1 and not is_own(given):
         raise UserError(f"The {given} verifier gives no part credit, so --pass-mark would do nothing. Leave it out.")
+    if given == "number" and settings.reader == 1:
+        return FIRST_NUMBER
     if given == GENERATED:
         return _generated_verifier(splits.problems, settings.time_limit)
     return load_verifier(given, terms_of(settings, splits.problems), sandboxed=consent.sandboxed)
@@ -125,12 +128,12 @@ def open_world(settings: TaskSettings, consent: Consent) -> World | None:
     return Toolbox(functions, settings.max_turns, settings.time_limit)
 
 
-def try_out(verifier: Verifier, world: World | None, problems: Sequence[Problem]) -> None:
+def try_out(verifier: Verifier, world: World | None, problems: Sequence[Problem], reader: int) -> None:
     """Before any weights load. In an environment, a reply alone says nothing of the verifier."""
     if isinstance(world, Environment):
         world.try_out(problems[0])
     else:
-        check_verifier(verifier, problems)
+        check_verifier(verifier, problems, reader)
 
 
 def _generated_verifier(problems: Sequence[Problem], seconds: float) -> Verifier:

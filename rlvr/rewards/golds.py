@@ -1,9 +1,10 @@
 """Tries a verifier before any weights load, when a mismatch is still cheap to fix."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rlvr.errors import UserError
+from rlvr.rewards.number import gold_fault
 from rlvr.rewards.verifier import Verifier
 from rlvr.types import Problem, Rollout
 
@@ -12,8 +13,9 @@ PROBED_GOLDS = 20
 
 _NONSENSE = {"an empty": "", "a nonsense": "<reasoning>qzx</reasoning><answer>vwq -804613.579</answer>"}
 _FIXES = {
-    "number": "Each must be one number. Correct them, or use --verifier text for words "
-    "or --verifier math for expressions.",
+    "number": "Each must be one number, with at most a unit. Correct them, or use --verifier text for words, "
+    "--verifier choice for lettered options or --verifier math for expressions.",
+    "choice": "Each must be one option's letter, as in B, (B) or B. Paris. Correct them, or use --verifier text.",
     "text": "Correct or remove those rows, or write your own check: --verifier file.py:function.",
     "math": "Each must be LaTeX or plain mathematics. Correct them, or use --verifier text.",
     "code": "Correct those tests or their reference solutions, or remove the rows.",
@@ -24,12 +26,12 @@ _OWN_FIX = (
 )
 
 
-def check_verifier(verifier: Verifier, problems: Sequence[Problem]) -> None:
+def check_verifier(verifier: Verifier, problems: Sequence[Problem], reader: int = 2) -> None:
     """One that sees more than the gold may want more than the gold stated, so it is only asked to run, and to fail."""
     from rlvr import console
 
     if verifier.by_gold:
-        return check_golds(verifier, [problem.answer for problem in problems])
+        return check_golds(verifier, [problem.answer for problem in problems], reader)
     probed = problems[:EXAMPLES]
     scores = verifier([stated(problem) for problem in probed])
     if all(score.error for score in scores):
@@ -45,7 +47,7 @@ def stated(problem: Problem) -> Rollout:
     return Rollout(problem, f"<reasoning>It follows.</reasoning>\n<answer>{problem.answer or 1}</answer>")
 
 
-def check_golds(verifier: Verifier, golds: Sequence[str]) -> None:
+def check_golds(verifier: Verifier, golds: Sequence[str], reader: int = 2) -> None:
     """Refuse golds that no completion could match, and warn of a verifier that cannot fail."""
     from rlvr import console  # Rich is slow to import, and scoring does not need it
 
@@ -60,11 +62,19 @@ def check_golds(verifier: Verifier, golds: Sequence[str]) -> None:
             short = max(short, verdict.value)
         elif not verdict.correct:
             failures[gold] = verdict.error
+    if reader == 1:  # the first release took these, and its runs must still open
+        doubted = counts if verifier.name == "number" else failures
+        if held := {gold: cause for gold in doubted if (cause := gold_fault(gold))}:
+            fate = "is read as that number, as when the run began" if doubted is counts else "now fails the verifier"
+            console.warn(
+                f"{sum(counts[gold] for gold in held):,} of {len(golds):,} gold answers only hold a number, such as "
+                f"{_examples(held)}. Each {fate}, so figures may be wrong. Correct them, and start a new run."
+            )
+        failures = {gold: error for gold, error in failures.items() if gold not in held}
     if failures:
-        examples = ", ".join(_example(gold, failures[gold]) for gold in list(failures)[:EXAMPLES])
         raise UserError(
             f"{sum(counts[gold] for gold in failures):,} of {len(golds):,} gold answers do not pass the "
-            f"verifier {verifier.name}, such as {examples}. {_FIXES.get(verifier.name, _OWN_FIX)}"
+            f"verifier {verifier.name}, such as {_examples(failures)}. {_FIXES.get(verifier.name, _OWN_FIX)}"
         )
     if short:
         console.warn(f"The verifier {verifier.name} gives a gold answer only {short:g}, which is below --pass-mark.")
@@ -81,6 +91,10 @@ def _warn_if_lax(verifier: Verifier, problems: Sequence[Problem]) -> None:
                 "so it may be unable to fail. Make it check the completion's answer."
             )
             return
+
+
+def _examples(causes: Mapping[str, str | None]) -> str:
+    return ", ".join(_example(gold, causes[gold]) for gold in list(causes)[:EXAMPLES])
 
 
 def _example(gold: str, error: str | None) -> str:

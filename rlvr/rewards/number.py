@@ -2,6 +2,7 @@
 
 import re
 
+from rlvr.rewards.amounts import fault
 from rlvr.rewards.numerals import numerals, plain
 from rlvr.rewards.phrase import MAX_PHRASE, has_number, last_value, stated_value
 from rlvr.rewards.position import REACH, Span, locate, marked, trim
@@ -19,24 +20,37 @@ def extract_answer(text: str) -> str | None:
 
 
 def canonical(gold: str) -> str | None:
-    """A gold answer in the spelling of `extract_answer`, or None if it is not one number.
+    """A gold answer in the spelling of `extract_answer`, or None unless it is one value, with at most a unit."""
+    return None if gold_fault(gold) else number_in(gold)
 
-    Stricter than reading a completion: "3 hours 20 minutes" or "2x" must not pass for a number.
-    """
-    gold = gold.strip()
-    if gold.isdecimal():
-        return stated_value(gold)
-    span = marked(gold, (0, len(gold)), False, has_number) or (0, len(gold))
-    phrase = gold[span[0] : span[1]]
-    if len(phrase) > MAX_PHRASE or len(found := numerals(text := plain(phrase))) != 1:
+
+def number_in(text: str) -> str | None:
+    """The one number that a text holds. "3 hours 20 minutes" and "2x" hold none, and "Room 101" does."""
+    if (text := text.strip()).isdecimal():
+        return stated_value(text)
+    if not (parts := _around_number(text)):
         return None
-    variable = re.fullmatch(r"[a-fijnp-rt-z]", text[found[0].end :])
-    return None if variable or text[: found[0].start][-1:].isalpha() else stated_value(phrase)
+    before, phrase, after = parts
+    return None if re.fullmatch(r"[a-fijnp-rt-z]", after) or before[-1:].isalpha() else stated_value(phrase)
+
+
+def gold_fault(gold: str) -> str | None:
+    """Why a gold that holds one number cannot be taken to be that number."""
+    if gold.isdecimal() or not (parts := _around_number(gold)) or number_in(gold) is None:
+        return None
+    return fault(parts[0], parts[2], plain(parts[1]))
 
 
 def check_number(completion: str, gold: str, cut_off: bool = False) -> Score:
+    score = _check_held_number(completion, gold, cut_off)
+    if cause := gold_fault(gold):
+        return Score.of(score.answer, False, score.tagged, score.span, cause)
+    return score
+
+
+def _check_held_number(completion: str, gold: str, cut_off: bool) -> Score:
     answer, tagged, span = _read(completion, cut_off)
-    return Score.of(answer, answer is not None and answer == canonical(gold), tagged, span)
+    return Score.of(answer, answer is not None and answer == number_in(gold), tagged, span)
 
 
 def is_correct(completion: str, gold: str, cut_off: bool = False) -> bool:
@@ -45,6 +59,17 @@ def is_correct(completion: str, gold: str, cut_off: bool = False) -> bool:
 
 
 NUMBER = Verifier("number", check_number)
+FIRST_NUMBER = Verifier("number", _check_held_number)
+"""For runs of the first release, which took any number that a gold held."""
+
+
+def _around_number(gold: str) -> tuple[str, str, str] | None:
+    """What stands before its one number, the whole phrase, and what stands after."""
+    start, end = marked(gold, (0, len(gold)), False, has_number) or trim(gold, (0, len(gold)))
+    if end - start > MAX_PHRASE or len(found := numerals(text := plain(gold[start:end]))) != 1:
+        return None
+    currency = text.startswith("$", found[0].start)  # it belongs with the letters of "US$5"
+    return text[: found[0].start + currency], gold[start:end], text[found[0].end :]
 
 
 def _read(completion: str, cut_off: bool) -> tuple[str | None, bool, Span | None]:
