@@ -8,7 +8,7 @@ from rlvr.rewards import extract_answer  # reads a number; define your own, and 
 
 __all__ = ["extract_answer", "is_correct"]
 
-VERIFIER: str | None = None  # or a built-in one by name: number, text, math or code
+VERIFIER: str | None = None  # or a built-in one by name: number, text, choice, math or code
 FORMAT_WEIGHT: float | None = None  # correctness weighs 1
 EXTRA_REWARDS: list[Callable[..., Any]] = []  # they take the completion, and by name `gold`, `row` or any column
 

@@ -132,7 +132,7 @@ class ScriptModel:
             raise UserError(f"There is no split {split!r}. Ask for train, validation or test.")
         problems = getattr(self._splits, split)
         answers = [problem.answer for problem in problems]
-        if self._job.settings.verifier not in ("text", "math"):
+        if self._job.settings.verifier not in ("text", "choice", "math"):
             answers = [canonical(answer) or answer for answer in answers]
         questions = [problem.question for problem in problems]
         prompts = list(map(self._prompter.messages, problems))

@@ -8,6 +8,7 @@ from rlvr.api.resolve import configured
 from rlvr.data.sources import load_graded
 from rlvr.errors import UserError
 from rlvr.rewards import check_golds, load_reward
+from rlvr.rewards.thinking import in_think_tags
 from rlvr.rewards.verifier import in_use, short_names
 from rlvr.runs.summaries import Grade, Grades
 from rlvr.task import layout_of, open_verifier, source_of, terms_of
@@ -21,10 +22,11 @@ def grade(options: GradeOptions) -> Grades:
         raise UserError("Pass --data FILE: rows with a completion, and whatever else the verifier needs.")
     layout = replace(layout_of(options), completion_column=options.completion_column)
     splits, rollouts = load_graded(source_of(options.data), layout)
+    rollouts = [replace(each, text=in_think_tags(each.text)) for each in rollouts]
     verifier = open_verifier(options, splits, options.consent)
     rewards = [load_reward(given, terms_of(options, splits.test)) for given in options.reward]
     if not (verifier.digest or verifier.runs_code):  # a built-in one would call unreadable golds wrong in silence
-        check_golds(verifier, [problem.answer for problem in splits.test])
+        check_golds(verifier, [problem.answer for problem in splits.test], options.reader)
     scores = verifier(rollouts)
     with in_use(verifier):
         paid = dict(zip(short_names(rewards), (reward(rollouts) for reward in rewards), strict=True))

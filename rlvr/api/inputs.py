@@ -34,7 +34,7 @@ def open_task(job: Job[EvalOptions], prompter: Prompter | None = None) -> Task:
     verifier = open_verifier(job.settings, splits, job.options.consent)
     _warn_of_changed_code(job, verifier, world)
     if not verifier.runs_code:  # running every reference solution is training's check
-        try_out(verifier, world, splits.test[: job.options.limit])
+        try_out(verifier, world, splits.test[: job.options.limit], job.settings.reader)
     tools = world.schemas if world else []
     return Task(splits, prompter or open_prompter(job, open_base(job), splits, verifier, tools), verifier, (), world)
 

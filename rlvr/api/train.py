@@ -57,7 +57,7 @@ def prepare(
         raise UserError(f"--report-to {settings.report_to} needs its package: pip install {settings.report_to}")
     splits, world = splits_of(settings), open_world(settings, consent.consent)
     verifier, shaping = open_verifier(settings, splits, consent.consent), _shaping(settings, splits)
-    try_out(verifier, world, splits.problems)
+    try_out(verifier, world, splits.problems, settings.reader)
     if leaked := leaks(splits.test, splits):
         warn(
             f"{len(leaked)} of {len(splits.test)} test problems overlap the train split. Evaluation will also "

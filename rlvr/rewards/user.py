@@ -8,7 +8,7 @@ from typing import Any
 from rlvr.errors import UserError
 from rlvr.rewards.calling import ANSWER_FORMS, Call, open_call
 from rlvr.rewards.guard import FASTER, guarded
-from rlvr.rewards.number import NUMBER, canonical, check_number, extract_answer
+from rlvr.rewards.number import NUMBER, canonical, check_number, extract_answer, number_in
 from rlvr.rewards.position import locate
 from rlvr.rewards.results import as_answer, judged
 from rlvr.rewards.text import answer_spans, normal_text
@@ -101,7 +101,7 @@ def _extracting(extract: Callable[[str], Any]) -> Callable[[str, str, bool], Sco
         if (cut_off and not spans) or (answer := as_answer(extract(completion))) is None:
             return Score.of(None, False, tagged)
         span = spans[-1] if spans else None
-        if (value := canonical(answer)) is not None and (gold_value := canonical(gold)) is not None:
+        if (value := number_in(answer)) is not None and (gold_value := canonical(gold)) is not None:
             return Score.of(value, value == gold_value, tagged, span)
         return Score.of(answer, normal_text(answer) == normal_text(gold), tagged, span)
 
