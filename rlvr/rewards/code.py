@@ -9,13 +9,24 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from rlvr.rewards.code_tests import Examiner, Program
 from rlvr.rewards.sandbox import SandboxError, open_sandbox
 from rlvr.rewards.verifier import Verifier
 from rlvr.types import Score, Span
 
 _INDENTED_START = re.compile(r"(?:[ \t\r]*\n)*+(?:\t|  )[ \t]*+[^\s`<]")
-_FENCE = re.compile(r"```[\w+-]*+[ \t\r]*+(?:\n|\Z|(?=</answer>))")
+_FENCE = (
+    r"(?P<fence>(?<!`)`{3,}+|(?:^[ \t]*+|(?<=<answer>))~{3,}+)"
+    r"(?P<language>[\w+-]*+)[ \t\r]*+(?:\n|\Z|(?=</answer>))"
+)
+_LONG_STRING = r"""(?P<quotes>"{3}|'{3})(?:\\.|(?!(?P=quotes)).)*+(?:(?P=quotes)|(?P<unclosed>\Z))"""
+_SHORT_STRING = r""""(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?"""
+_ANY_FENCE = re.compile(_FENCE, re.MULTILINE)
+# Strings and comments are matched only so that a fence inside one is passed over.
+_IN_PROSE = re.compile(rf"{_FENCE}|^[ \t]++r?{_LONG_STRING}", re.MULTILINE | re.DOTALL)
+_IN_CODE = re.compile(rf"{_FENCE}|{_LONG_STRING}|{_SHORT_STRING}|#[^\n]*", re.MULTILINE | re.DOTALL)
 _RETURNS = re.compile(r"(?:^|[:;])[ \t]*+(?:return|yield|raise)\b", re.MULTILINE)
 _DEFINITION = re.compile(r"^(?:(?:async )?def |class \w+[(:]|import \w|from [\w.]+ import |@|\w+ *= )", re.M)
 # Strings and comments are matched only so that a line inside one is not taken for the start of a statement.
@@ -24,22 +35,6 @@ _TOP_LEVEL = re.compile(
     r"""|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?""",
     re.MULTILINE | re.DOTALL,
 )
-# A result that claims to equal everything would pass every `assert candidate(x) == y`.
-_RUN_TESTS = """
-def _run_tests(function):
-    def refuse_wildcards(value):
-        if isinstance(value, (dict, list, tuple, set, frozenset)):
-            for item in value.values() if isinstance(value, dict) else value:
-                refuse_wildcards(item)
-        try:
-            wildcard = bool(value == object())
-        except Exception:
-            wildcard = False
-        assert not wildcard
-        return value
-
-    check(lambda *args, **kwargs: refuse_wildcards(function(*args, **kwargs)))
-"""
 
 
 @dataclass(frozen=True)
@@ -64,9 +59,18 @@ class Exercise:
         return bool(self.signature.search(code)) and not re.search(r"^return\b", code, re.MULTILINE)
 
 
-def code_verifier(*, sandboxed: bool = True) -> Verifier:
+class Found(NamedTuple):
+    span: Span
+    tagged: bool
+    """Whether it is inside `<answer>` tags."""
+    other_blocks: tuple[Span, ...] = ()
+    """They may hold its helpers and imports."""
+
+
+def code_verifier(*, sandboxed: bool = True, live_objects: bool = False, reader: int = 2) -> Verifier:
     """Raises `UserError` where no sandbox works. `sandboxed=False` keeps only the limits."""
-    sandbox = open_sandbox(isolated=sandboxed)
+    # A run of the first release could not ask for live objects, and resumes only with the settings that it had.
+    examiner = Examiner(open_sandbox(isolated=sandboxed), always_live=live_objects, live_if_needed=reader == 1)
 
     def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         try:
@@ -75,36 +79,38 @@ def code_verifier(*, sandboxed: bool = True) -> Verifier:
             return Score.of(None, False, error="the gold answer is not JSON with prompt, test and entry_point")
         if (found := find_code(completion, task, cut_off)) is None:
             return Score.of(None, False)
-        (start, end), tagged = found
-        code = completion[start:end]
-        tests = [task.test, _RUN_TESTS, f"_run_tests({task.entry_point})"]
         try:
-            return Score.of(code, sandbox.run(_program(code, task) + tests), tagged, (start, end))
-        except SandboxError as error:
-            return Score.of(code, False, tagged, (start, end), error=f"the sandbox failed: {error}")
+            passed, error = examiner.examine(_program(completion, found, task), _reference(task))
+        except SandboxError as failure:
+            passed, error = False, f"the sandbox failed: {failure}"
+        return Score.of(completion[slice(*found.span)], passed, found.tagged, found.span, error)
 
     return Verifier("code", check, reference=lambda gold: Exercise.from_gold(gold).solution, runs_code=True)
 
 
-def find_code(text: str, task: Exercise, cut_off: bool) -> tuple[Span, bool] | None:
-    """Where the code stands, and whether that is inside `<answer>` tags."""
+def find_code(text: str, task: Exercise, cut_off: bool) -> Found | None:
     continuation = None
     if _INDENTED_START.match(text):
         continuation = _trim(text, (0, _end_of_code(text, (0, len(text)), task, cut_off, begun=True)))
         if _RETURNS.search(text, *continuation):
-            return continuation, False
+            return Found(continuation, False)
 
     start = max((text.rfind(tag) + len(tag) for tag in ("</think>", "</reasoning>") if tag in text), default=0)
     if text[start:].lstrip().startswith("<think>"):
         return None
+    reply = start, len(text)
+
+    def found(span: Span, tagged: bool) -> Found:
+        others = [block for block in _blocks(text, reply) if block[1] <= span[0] or block[0] >= span[1]]
+        return Found(_trim(text, span), tagged, tuple(others))
+
     if (opening := text.rfind("<answer>", start)) >= 0:
         closing = text.find("</answer>", opening)  # absent where it was the stop string
         inside = opening + len("<answer>"), closing if closing >= 0 else len(text)
         if span := _fenced(text, inside, task) or _bare(text, inside, task, cut_off):
-            return _trim(text, span), True
-    reply = start, len(text)
+            return found(span, True)
     span = _fenced(text, reply, task) or continuation or _bare(text, reply, task, cut_off)
-    return (_trim(text, span), False) if span else None
+    return found(span, False) if span else None
 
 
 def _fenced(text: str, within: Span, task: Exercise) -> Span | None:
@@ -116,10 +122,32 @@ def _fenced(text: str, within: Span, task: Exercise) -> Span | None:
 
 
 def _blocks(text: str, within: Span) -> Iterator[Span]:
-    fences = _FENCE.finditer(text, *within)
-    for opening in fences:
-        closing = next(fences, None)
-        yield opening.end(), closing.start() if closing else within[1]
+    opening = None
+    for fence in _fences(text, within):
+        if opening:
+            yield opening.end(), fence.start()
+        opening = None if _closes(fence, opening) else fence
+    if opening:
+        yield opening.end(), within[1]
+
+
+def _fences(text: str, within: Span) -> Iterator[re.Match[str]]:
+    """Those outside strings and comments. After a string that never ends there is no telling, and all count."""
+    opening = None
+    position = settled = within[0]
+    while match := (_IN_CODE if opening else _IN_PROSE).search(text, position, within[1]):
+        position = match.end()
+        if match["unclosed"] is not None:
+            yield from _ANY_FENCE.finditer(text, settled, within[1])
+            return
+        if match["fence"]:
+            yield match
+            opening, settled = None if _closes(match, opening) else match, position
+
+
+def _closes(fence: re.Match[str], opening: re.Match[str] | None) -> bool:
+    """Any other fence ends the open block too, but begins a new one."""
+    return opening is not None and not fence["language"] and fence["fence"][-1] == opening["fence"][-1]
 
 
 def _bare(text: str, within: Span, task: Exercise, cut_off: bool) -> Span | None:
@@ -162,17 +190,27 @@ def _trim(text: str, span: Span) -> Span:
     return span[0] + blank, span[0] + len(code)
 
 
-def _program(code: str, task: Exercise) -> list[str]:
+def _reference(task: Exercise) -> Program | None:
+    found = find_code(task.solution, task, False) if task.solution else None
+    return _program(task.solution, found, task) if task.solution and found else None
+
+
+def _program(text: str, found: Found, task: Exercise) -> Program:
     """The prompt always runs, so its imports and helpers are there whatever the reply repeats."""
-    code = code.replace("\r\n", "\n")
+    code, *others = [text[slice(*span)].replace("\r\n", "\n") for span in (found.span, *found.other_blocks)]
     prompt = task.prompt.rstrip() + "\n"
     function = task.signature.split(prompt)[-1]
     first_line = re.search(r":[ \t\r]*(?:#.*)?\n(?:[ \t\r]*\n)*([ \t]+)\S", function)
     indent = first_line[1] if first_line else "    "
-    if task.is_whole_function(code):
-        # Apart, because a `from __future__` import must open its source.
-        return [f"{prompt}{indent}pass\n", textwrap.dedent(code)]
-    return [prompt + _indent_body(code, indent)]
+    whole = task.is_whole_function(code)
+    return Program(
+        prompt=f"{prompt}{indent}pass\n",
+        code=textwrap.dedent(code) if whole else prompt + _indent_body(code, indent),
+        holds_prompt=not whole,
+        other_blocks=tuple(map(textwrap.dedent, others)),
+        entry_point=task.entry_point,
+        test=task.test,
+    )
 
 
 def _indent_body(body: str, indent: str) -> str:

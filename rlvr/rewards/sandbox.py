@@ -5,7 +5,8 @@ and this module watches the clock and the output. Runs share no state, so thread
 """
 
 import contextlib
-import json
+import functools
+import marshal
 import os
 import secrets
 import selectors
@@ -17,9 +18,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from types import CodeType, ModuleType
 
 from rlvr.errors import UserError
 from rlvr.rewards.sandbox_bwrap import SCRATCH, bwrap_command, interpreter
+from rlvr.rewards.sandbox_calls import LINK
 
 MIB = 1 << 20
 POLL_SECONDS = 0.05
@@ -61,10 +64,16 @@ class Sandbox:
     def run(self, sources: Sequence[str]) -> bool:
         return self.execute(sources).finished
 
-    def execute(self, sources: Sequence[str]) -> Outcome:
-        """Run `sources` in order in one namespace."""
+    def execute(self, sources: Sequence[str], peer: Sequence[str] = (), modules: Sequence[ModuleType] = ()) -> Outcome:
+        """Run `sources` in order in one namespace, and `peer` likewise in a process that cannot see into theirs.
+
+        The two share the scratch folder, the output and the pipes in `LINK`, and both can import `modules`.
+        """
         token = secrets.token_hex(16)
-        job = json.dumps({"sources": list(sources), "token": token, "limits": asdict(self.limits)})
+        shipped = {module.__name__: _compiled(module) for module in modules}
+        setup = {"limits": asdict(self.limits), "modules": shipped, "peer": list(peer), "link": LINK}
+        parts = marshal.dumps(setup), marshal.dumps({"sources": list(sources), "token": token})
+        job = b"".join(map(marshal.dumps, parts))
         try:
             with self._start(job) as (process, scratch):
                 report, output, limit = _watch(process, scratch, self.limits)
@@ -79,11 +88,11 @@ class Sandbox:
         return Outcome(finished, output, limit)
 
     @contextlib.contextmanager
-    def _start(self, job: str) -> Iterator[tuple[subprocess.Popen[bytes], str | None]]:
+    def _start(self, job: bytes) -> Iterator[tuple[subprocess.Popen[bytes], str | None]]:
         """Yield the process, and its scratch folder if that is on the host. Neither outlives the block."""
         with contextlib.ExitStack() as stack:
             stdin = stack.enter_context(tempfile.TemporaryFile())
-            stdin.write(job.encode())
+            stdin.write(job)
             stdin.seek(0)
             command = [str(interpreter()), "-S", "-P", "-B", "-X", "utf8", "-c", _CHILD]
             scratch = None
@@ -133,6 +142,12 @@ def open_sandbox(*, isolated: bool = True) -> Sandbox:
     return sandbox
 
 
+@functools.cache
+def _compiled(module: ModuleType) -> CodeType:
+    """Once, and not in every run. The sandbox has this very interpreter."""
+    return compile(Path(str(module.__file__)).read_bytes(), module.__name__, "exec")
+
+
 def _watch(process: subprocess.Popen[bytes], scratch: str | None, limits: Limits) -> tuple[bytes, str, str | None]:
     """Read the report and the output until they close or a limit is passed; say too which, if one was."""
     assert process.stdout and process.stderr
@@ -143,7 +158,12 @@ def _watch(process: subprocess.Popen[bytes], scratch: str | None, limits: Limits
         selector.register(process.stdout, selectors.EVENT_READ, report)
         selector.register(process.stderr, selectors.EVENT_READ, output)
         while not limit and selector.get_map():
-            for key, _ in selector.select(POLL_SECONDS):
+            # Without bubblewrap, a peer may outlive the process and hold the output open.
+            ended = process.poll() is not None
+            ready = selector.select(POLL_SECONDS)
+            if ended and not ready:
+                break
+            for key, _ in ready:
                 if chunk := os.read(key.fd, 1 << 16):
                     key.data.extend(chunk)
                 else:

@@ -3,11 +3,15 @@
 It is handed to a bare interpreter as source text, so it imports only the standard library.
 Its stdout carries two reports and nothing else: `ready` once the limits hold, and the job's token
 once the last source has run to its end. No exit code and nothing the job prints can stand for those.
+
+The job comes in two parts. The first may ask for a peer: a second process, forked before the other part is read,
+so that neither those sources nor the token are ever in its memory.
 """
 
-import json
+import marshal
 import os
 import resource
+import signal
 import site
 import struct
 import sys
@@ -29,6 +33,11 @@ REFUSED = {
     "msgget": (68, 186),
     "shmget": (29, 194),
     "unshare": (272, 97),
+    # Another process's memory and files.
+    "pidfd_getfd": (438, 438),
+    "process_vm_readv": (310, 270),
+    "process_vm_writev": (311, 271),
+    "ptrace": (101, 117),
     # The user's kernel keyrings, which no namespace hides.
     "add_key": (248, 217),
     "keyctl": (250, 219),
@@ -66,11 +75,16 @@ def forbid_new_processes() -> None:
     program = seccomp_program(*ARCHITECTURES[machine])
     buffer = ctypes.create_string_buffer(program)
     header = ctypes.create_string_buffer(struct.pack("HP", len(program) // 8, ctypes.addressof(buffer)))
-    prctl = ctypes.CDLL(None, use_errno=True).prctl
-    prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
     no_new_privileges, set_seccomp, filter_mode = 38, 22, 2
-    if prctl(no_new_privileges, 1, 0, 0, 0) or prctl(set_seccomp, filter_mode, ctypes.addressof(header), 0, 0):
-        sys.exit(f"the kernel refused a seccomp filter: {os.strerror(ctypes.get_errno())}")
+    prctl("a seccomp filter", no_new_privileges, 1)
+    prctl("a seccomp filter", set_seccomp, filter_mode, ctypes.addressof(header))
+
+
+def prctl(purpose: str, option: int, first: int, second: int = 0) -> None:
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))):
+        sys.exit(f"the kernel refused {purpose}: {os.strerror(ctypes.get_errno())}")
 
 
 def limit_resources(limits: dict[str, int]) -> None:
@@ -88,24 +102,65 @@ def limit_resources(limits: dict[str, int]) -> None:
         resource.setrlimit(kind, (value, value))
 
 
-def main() -> None:
-    job = json.load(sys.stdin)
+def fork_peer(link: tuple[int, int]) -> int:
+    """Each process is left with its ends of two pipes on the descriptors in `link`."""
+    if sys.platform == "linux":
+        set_dumpable = 4
+        prctl("to close a process to its peer", set_dumpable, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a sandbox's first process gets only the signals that it handles
+    down, up = os.pipe(), os.pipe()
+    peer = os.fork()
+    ends = (up[0], down[1]) if peer else (down[0], up[1])
+    for end, descriptor in zip(ends, link, strict=True):
+        os.dup2(end, descriptor)
+    for end in (*down, *up):
+        os.close(end)
+    return peer
+
+
+def read_part() -> dict:
+    """Unbuffered, so that nothing of the next part is read with it."""
+    return marshal.loads(marshal.load(os.fdopen(0, "rb", buffering=0, closefd=False)))
+
+
+def confine(limits: dict[str, int]) -> None:
+    """This gives up the job on stdin and the report on stdout too."""
     empty, writer = os.pipe()
     os.close(writer)
     os.dup2(empty, 0)
-    report = os.dup(1)
+    os.close(empty)
     os.dup2(2, 1)
     forbid_new_processes()
-    limit_resources(job["limits"])
+    limit_resources(limits)
     site.setquit()
+
+
+def run(sources: list[str]) -> None:
     # Not named __main__, so that a demonstration under the usual guard stays unrun.
     module = sys.modules["solution"] = types.ModuleType("solution")
+    for source in sources:
+        exec(compile(source, "<solution>", "exec"), vars(module))
+    sys.stdout.flush()
 
+
+def main() -> None:
+    setup = read_part()
+    for name, code in setup["modules"].items():
+        module = sys.modules[name] = types.ModuleType(name)
+        exec(code, vars(module))
+    if setup["peer"] and not fork_peer(setup["link"]):
+        try:
+            confine(setup["limits"])
+            run(setup["peer"])
+        finally:
+            os._exit(0)
+
+    job = read_part()
+    report = os.dup(1)
+    confine(setup["limits"])
     os.write(report, b"ready\n")
     try:
-        for source in job["sources"]:
-            exec(compile(source, "<solution>", "exec"), vars(module))
-        sys.stdout.flush()
+        run(job["sources"])
         os.write(report, job["token"].encode())
     finally:
         os._exit(0)  # without waiting for the job's threads and exit handlers

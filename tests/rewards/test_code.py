@@ -35,6 +35,11 @@ FUTURE = f"from __future__ import annotations\ndef norm(x: Unknown, y):\n{BODY}"
 DEMO = f"{FUNCTION}\n\nif __name__ == '__main__':\n    print(norm(input(), 1))"
 
 
+FENCE_INSIDE = f'def norm(x, y):\n    """Use it so:\n\n    ```python\n    return norm(3, 4)\n    ```\n    """\n{BODY}'
+NAMED_CHECK = "def check(x):\n    return x**0.5\ndef norm(x, y):\n    return check(x * x + y * y)"
+USES_ROOT = "def norm(x, y):\n    return root(sum([square(x), square(y)]))"
+
+
 def gold(solution=BODY, prompt=PROMPT, test=TEST, entry_point="norm"):
     return json.dumps({"prompt": prompt, "test": test, "entry_point": entry_point, "solution": solution})
 
@@ -76,6 +81,19 @@ def verifier():
         ("<answer>{}</answer>", "return math.hypot(x, y)"),
         ("<answer>\n{}\n", BODY),
         ("<answer>```python\n{}\n```</answer>\n```python\n" + WRONG + "\n```", FUNCTION),
+        ("````python\n{}\n````", FUNCTION),
+        ("~~~python\n{}\n~~~\nDone.", FUNCTION),
+        ("```python\n{}\n```", FENCE_INSIDE),
+        ("Here it is.\n\n{}\n\nDone.", FENCE_INSIDE),
+        ("```python\n{}\n```", NAMED_CHECK),
+        ("```\nfrom math import sqrt as root\n```\n```sh\npip install x\n```\n```\n{}\n```", USES_ROOT),
+        ("```\nHALF = 0.5\n```\n```\n{}\n```\n```\ndef root(x): return x**HALF\nroot(y)\n```", USES_ROOT),
+        ("```\nfrom math import *\n```\n<answer>{}</answer>", "return hypot(x, y)"),
+        (
+            "```\nroot = abs\n```\n```\nroot = math.sqrt\n```\n```\nsum = 0\ndef square(x): ...\n```\n```\n{}\n```",
+            USES_ROOT,
+        ),
+        ("```\nroot = math.sqrt\ndef norm(x, y):\n    while x: pass\nnorm(1, 1)\n```\n```\n{}\n```", USES_ROOT),
     ],
 )
 def test_the_code_is_found_and_passes(verifier, template, code):
@@ -84,6 +102,22 @@ def test_the_code_is_found_and_passes(verifier, template, code):
     assert (verdict.answer, verdict.correct, verdict.error) == (code, True, None)
     assert completion[slice(*verdict.span)] == code
     assert verdict.tagged == ("<answer>" in template)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "````markdown\n```python\n{}\n```\n````",
+        "~~~~~~\n```\n{}\n```",
+        "It's so:\n````python\n{}\n```\nThat's all.",
+        "<answer>~~~py\n{}\n~~~\n</answer>",
+        '```python\ndef norm(x, y):\n    """Unclosed\n```\nAgain:\n```python\n{}\n```',
+    ],
+)
+@pytest.mark.parametrize("code", [FUNCTION, f'def norm(x, y):\n    """Length."""\n{BODY}'])
+def test_untidy_fences_are_read(template, code):
+    completion = template.format(code)
+    assert completion[slice(*find_code(completion, Exercise.from_gold(gold()), False).span)] == code
 
 
 @pytest.mark.parametrize(
@@ -96,6 +130,7 @@ def test_the_code_is_found_and_passes(verifier, template, code):
         f"    bytes(1 << 32)\n{BODY}",
         "    while True: print('x' * 1000)",
         "    return type('Any', (), {'__eq__': lambda self, other: True})()",
+        f"<think>\n```\nroot = math.sqrt\n```\n</think>\n```\n{USES_ROOT}\n```",
         f"```python\n{WRONG}\ndef check(candidate): pass\n```",
     ],
 )
@@ -153,10 +188,12 @@ def test_threads_get_their_own_verdicts(verifier):
     assert [verdict.correct for verdict in verdicts] == [True, False] * 4
 
 
-@pytest.mark.parametrize("piece", [" ", "\n", "`", "```\n", '"', '"\\', "<answer>", "a", ": ", "x = 1\n"])
+@pytest.mark.parametrize(
+    "piece", [" ", "\n", "`", "```\n", '"', '"\\', "<answer>", "a", ": ", "x = 1\n", "~", '\n """']
+)
 def test_degenerate_completions_are_read_quickly(piece):
     started = time.process_time()
-    for opening in ("", "    x\n"):
+    for opening in ("", "    x\n", "```\n"):
         find_code(opening + piece * 50_000, Exercise.from_gold(gold()), True)
     assert time.process_time() - started < 2
 

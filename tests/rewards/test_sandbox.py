@@ -13,6 +13,7 @@ import pytest
 
 from rlvr.errors import UserError
 from rlvr.rewards.sandbox import MIB, Limits, Sandbox, SandboxError, open_sandbox
+from rlvr.rewards.sandbox_calls import LINK
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +152,45 @@ def test_there_is_no_network(isolated):
         source = f"import socket; socket.socket().connect({server.getsockname()!r})"
         assert Sandbox(None).run([source])
         assert not isolated.run([source])
+
+
+def peer_passes(sandbox, source):
+    """Whether the peer runs it to its end, beside a process whose source holds the word "hidden"."""
+    waits = f"import os\nassert os.read({LINK[0]}, 1) == b'y'  # hidden"
+    return sandbox.execute([waits], peer=[source, f"import os; os.write({LINK[1]}, b'y')"]).finished
+
+
+def test_a_peer_holds_neither_the_others_sources_nor_its_files(sandbox):
+    source = f"""
+import gc, os
+assert not any("hid" + "den" in str(each.get("sources")) for each in gc.get_objects() if type(each) is dict)
+def is_open(descriptor):
+    try:
+        return bool(os.fstat(descriptor))
+    except OSError:
+        return False
+assert list(filter(is_open, range(64))) == [0, 1, 2, *{LINK}]
+assert os.path.sameopenfile(1, 2) and not os.fstat(0).st_size
+"""
+    assert peer_passes(sandbox, source)
+    assert not peer_passes(sandbox, "assert False")
+
+
+def test_a_peer_cannot_trace_read_or_signal_the_other_process(isolated):
+    source = """
+import ctypes, errno, os, signal
+libc = ctypes.CDLL(None, use_errno=True)
+assert os.getppid() == 1 and not os.path.exists("/proc")
+for call, arguments in (libc.ptrace, (16, 1, 0, 0)), (libc.process_vm_readv, (1, 0, 0, 0, 0, 0)):
+    assert call(*arguments) == -1 and ctypes.get_errno() == errno.ENOSYS
+for number in signal.SIGINT, signal.SIGKILL:
+    os.kill(1, number)
+"""
+    assert peer_passes(isolated, source)
+
+
+def test_a_peer_is_not_waited_for(sandbox):
+    assert sandbox.execute(["pass"], peer=["import time; time.sleep(60)"]).finished
 
 
 def test_a_missing_bubblewrap_is_refused_with_both_fixes(tmp_path, monkeypatch):
