@@ -113,7 +113,10 @@ def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> 
         raise UserError(f"The {given} verifier gives no part credit, so --pass-mark would do nothing. Leave it out.")
     if given == GENERATED:
         return _generated_verifier(splits.problems, settings.time_limit)
-    return load_verifier(given, terms_of(settings, splits.problems), sandboxed=consent.sandboxed)
+    terms = terms_of(settings, splits.problems)
+    return load_verifier(
+        given, terms, sandboxed=consent.sandboxed, live_objects=settings.live_objects, reader=settings.reader
+    )
 
 
 def open_world(settings: TaskSettings, consent: Consent) -> World | None:

@@ -7,8 +7,10 @@ from rlvr.rewards.user import user_verifier
 from rlvr.rewards.verifier import USUAL_TERMS, Terms, Verifier
 
 
-def load_verifier(name: object, terms: Terms = USUAL_TERMS, *, sandboxed: bool = True) -> Verifier:
-    """`number`, `text`, `math`, `code`, `path/file.py:function` or a function. `sandboxed` concerns `code` alone."""
+def load_verifier(
+    name: object, terms: Terms = USUAL_TERMS, *, sandboxed: bool = True, live_objects: bool = False, reader: int = 2
+) -> Verifier:
+    """`number`, `text`, `math`, `code`, `path/file.py:function` or a function. The keywords concern `code` alone."""
     if name == "number":
         return NUMBER
     if name == "text":
@@ -20,7 +22,7 @@ def load_verifier(name: object, terms: Terms = USUAL_TERMS, *, sandboxed: bool =
     if name == "code":
         from rlvr.rewards.code import code_verifier
 
-        return code_verifier(sandboxed=sandboxed)
+        return code_verifier(sandboxed=sandboxed, live_objects=live_objects, reader=reader)
     if is_own(name):
         return user_verifier(name, terms)
     raise UserError(f"There is no verifier {name!r}. Set --verifier to number, text, math, code or file.py:function.")
