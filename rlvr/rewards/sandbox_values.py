@@ -69,7 +69,7 @@ class Exchange:
         places = {id(container): place for place, container in enumerate(self.containers)}
 
         def flat(value: Any) -> Any:
-            kind = type(value)
+            kind: type = type(value)
             if kind in _AS_IN_JSON or (kind is int and value.bit_length() < 64):
                 return value
             if name := _listed(kind, bool(lend)):
@@ -85,9 +85,9 @@ class Exchange:
 
         root, contents = flat(value), []
         for place, container in enumerate(self.containers):  # which grows as it is read
-            items = _items(container)
+            items, name = _items(container), _listed(container.__class__, True)
             same = place < len(self.received) and _identical(items, self.received[place])
-            contents.append([_listed(type(container), True), None if same else list(map(flat, items))])
+            contents.append([name, None if same else list(map(flat, items))])
         return json.dumps([root, contents], ensure_ascii=False).encode(errors="surrogatepass")
 
     def unpack(self, data: bytes, borrow: Callable[[int], Iterator[Any]] | None = None) -> Any:
