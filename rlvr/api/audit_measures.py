@@ -43,7 +43,7 @@ class Measures:
         """Measures the headline lift, which every check refers to."""
         self.job, self.task, self.weights = job, task, weights
         self.problems, self.trained = task.splits.test[: job.options.limit], trained_on(job, task)
-        result, self.rows = measure_lift(resolve(self._options(EvalOptions)), task, weights, self.trained)
+        result, self.rows = measure_lift(self._job(EvalOptions), task, weights, self.trained)
         self.lift, self._detectable = paired(self.rows), result["detectable"]
 
     def noise(self) -> Finding:
@@ -87,7 +87,7 @@ class Measures:
         )
 
     def sharpening(self) -> Finding:
-        job = resolve(self._options(PassAtKOptions, limit=min(self.lift.n, SAMPLED_PROBLEMS)))
+        job = self._job(PassAtKOptions, limit=min(self.lift.n, SAMPLED_PROBLEMS))
         return auditing.sharpening(measure_passk(job, self.task, self.weights))
 
     def leakage(self) -> Finding:
@@ -99,7 +99,7 @@ class Measures:
     def transfer(self, data: str) -> Finding:
         if not data:
             return not_run("Name another test set with --other.")
-        job = resolve(self._options(EvalOptions, data=data, max_tokens=self.job.settings.max_tokens))
+        job = self._job(EvalOptions, data=data, max_tokens=self.job.settings.max_tokens)
         task = open_task(job, None if job.run else self.task.prompter)  # with no run to hold the headline's prompt
         rows, name = measure_lift(job, task, self.weights, self.trained)[1], Path(data).name
         if not (clean := [row for row in rows if not row["flagged"]]):
@@ -130,6 +130,10 @@ class Measures:
         except DeadAdapter:  # a reward that never varied taught nothing, which leaves the base arm
             control = base
         return auditing.control(self.lift, compare(base, control), compare(control, tuned), reward)
+
+    def _job(self, kind: type[O], **changes: Any) -> Job[O]:
+        """It uses the task and the weights that the audit opened."""
+        return replace(resolve(self._options(kind, **changes)), started=self.job.started)
 
     def _options(self, kind: type[O], **changes: Any) -> O:
         """The audit's own, for another command. The config file is already in them."""

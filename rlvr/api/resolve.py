@@ -1,8 +1,9 @@
 """From a command's options to its settings. Later layers win: a preset or a run, `defaults`, `--config`, flags."""
 
 import os
+import time
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -56,6 +57,8 @@ class Job(Generic[Given]):
     """None for a model that is measured alone."""
     record: RunRecord | None
     """Of the run that is measured."""
+    started: float = field(default_factory=time.time)
+    """A file that was written later may not be the one that was read."""
 
     @property
     def evals(self) -> Path:

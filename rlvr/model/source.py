@@ -107,9 +107,21 @@ def open_model(settings: "ModelSettings") -> Model:
     dtype, folder = precision(settings), find_model(settings)
     if not Path(settings.model).expanduser().is_dir():
         return Model(str(settings.model), folder.name, folder, dtype, settings.load_in_4bit)
-    files = sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
-    revision = digest([(path.name, file_digest(path)) for path in files])
-    return Model(str(folder), revision, folder, dtype, settings.load_in_4bit)
+    return Model(str(folder), folder_revision(folder), folder, dtype, settings.load_in_4bit)
+
+
+def folder_files(folder: Path) -> list[Path]:
+    return sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
+
+
+def folder_revision(folder: Path) -> str:
+    return digest([(path.name, file_digest(path)) for path in folder_files(folder)])
+
+
+def folder_stamp(folder: Path) -> str:
+    """Reads no weights, yet changes whenever the revision does."""
+    stats = {path.name: path.stat() for path in folder_files(folder)}
+    return digest({name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()})
 
 
 def precision(settings: "ModelSettings") -> str:
