@@ -67,6 +67,8 @@ class RunRecord(TypedDict):
     prompt: Prompt
     data: DataRecord
     verifier: FunctionRecord
+    rules: NotRequired[int]
+    """The revision of the built-in verifiers that its latest steps were graded by. Format 1 has none."""
     rewards: list[FunctionRecord]
     world: list[FunctionRecord]
     """The tools, or the environment."""

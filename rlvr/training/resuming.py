@@ -8,6 +8,7 @@ from rlvr import hardware
 from rlvr.config import Role, Settings, flag, plain
 from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.rewards.rules import RULES
 from rlvr.runs.folder import Run
 from rlvr.runs.records import FunctionRecord, RunRecord, fingerprint
 from rlvr.training import checkpoints
@@ -37,6 +38,7 @@ def describe(plan: Plan, backend: str, preset: str, command: str) -> RunRecord:
             "test": fingerprint(splits.test),
         },
         "verifier": {"name": verifier.name, "digest": verifier.digest},
+        "rules": RULES,
         "rewards": [{"name": reward.name, "digest": reward.digest} for reward in plan.task.shaping],
         "world": [{"name": each.name, "digest": each.digest} for each in (world.functions if world else ())],
         "backend": backend,
