@@ -14,12 +14,15 @@ from rlvr.evaluation.arms import PROBE
 from rlvr.files import write_json
 from rlvr.model.adapter import DeadAdapter
 from rlvr.reporting.card import model_card
+from rlvr.runs.figures import Result
+from rlvr.runs.folder import Run
 from rlvr.runs.results import results_in
+from rlvr.runs.staleness import marked
 from rlvr.runs.summaries import Export
 from rlvr.types import Problem
 
 PROMPT_FILE = "prompt.json"
-OTHER_SET_UP = {*Settings.named(Role.PROMPT), "verifier", "max_tokens"}
+OTHER_SET_UP = {*Settings.named(Role.PROMPT), "verifier", "pass_mark", "tools", "env", "max_turns", "max_tokens"}
 """Results with any of these changed do not describe the exported model and prompt."""
 MOST_LOST = 0.1
 """The merged logits may miss base plus adapter by this share of what the adapter changes."""
@@ -57,13 +60,21 @@ def export(options: ExportOptions) -> Export:
             )
         prompter.tokenizer.save_pretrained(folder)
         write_json(folder / PROMPT_FILE, prompter.prompt)
-        current = [
-            each.result
-            for each in sorted(results_in(job.evals), key=lambda each: each.name)
-            if each.weights == ("adapter", adapter.digest) and OTHER_SET_UP.isdisjoint(each.result["options"])
-        ]
+        record["model"]["revision"] = model.revision  # the one that was merged
+        current = _describing(options.folder, (model.revision, adapter.digest))
         (folder / "README.md").write_text(model_card(record, current, check.error), encoding="utf-8")
         if output.exists():
             shutil.rmtree(output)
         folder.rename(output)
     return {"output": str(output), "dtype": options.dtype, "logit_error": check.error, "adapter_effect": check.effect}
+
+
+def _describing(run: Run, weights: tuple[str, str]) -> list[Result]:
+    """The results that still hold, of these weights under the run's own set-up."""
+    found = []
+    for saved in sorted(marked(results_in(run.evals), run), key=lambda each: each.name):
+        if saved.stale:
+            warn(f"The model card leaves out {saved.name}: {'; '.join(saved.stale)}.")
+        elif saved.weights == weights and OTHER_SET_UP.isdisjoint(saved.result["options"]):
+            found.append(saved.result)
+    return found

@@ -1,6 +1,7 @@
 """`rlvr report`: gather what one run or several have saved, compare the runs, and write one HTML page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import cast
@@ -16,7 +17,8 @@ from rlvr.reporting.page import RunReport, render
 from rlvr.reporting.page.groups import chosen_groups
 from rlvr.runs.figures import ARMS, Evaluation, lift_record
 from rlvr.runs.folder import DEFAULT, Run
-from rlvr.runs.results import WITHOUT_RUN, main_evaluation, results_of
+from rlvr.runs.results import WITHOUT_RUN, ResultFolder, main_evaluation, results_of
+from rlvr.runs.staleness import CORRECTED, marked, was_corrected
 from rlvr.runs.summaries import Comparison, Report
 
 
@@ -28,7 +30,8 @@ def report(options: ReportOptions) -> Report:
     if len({run.path.resolve() for run in runs}) < len(runs):
         raise UserError("A run is named twice. Give --run and --compare different runs.")
     named = bool(options.run) or len(runs) > 1
-    first, *others = (_gather(run, name, named) for run, name in zip(runs, _names(runs), strict=True))
+    results = _graded_alike([marked(results_of(run, named), run) for run in runs])
+    first, *others = map(_gather, runs, _names(runs), results)
     comparison = _compare([first, *others]) if others else None
     path = Path(options.output or (runs[0].report if first.record else WITHOUT_RUN / "report.html")).expanduser()
     if path.is_dir():
@@ -41,6 +44,7 @@ def report(options: ReportOptions) -> Report:
         "evaluation": cast(Evaluation, first.evaluation.result) if first.evaluation else None,
         "results": [saved.name for saved in first.current],
         "stale": [saved.name for saved in first.stale],
+        "why_stale": {saved.name: list(saved.stale) for saved in first.stale},
         "comparison": comparison,
     }
 
@@ -50,16 +54,26 @@ def _names(runs: Sequence[Run]) -> list[str]:
     return names if len(set(names)) == len(names) else [str(run.path) for run in runs]
 
 
-def _gather(run: Run, name: str, named: bool) -> RunReport:
-    results = results_of(run, named)
+def _graded_alike(runs: Sequence[list[ResultFolder]]) -> list[list[ResultFolder]]:
+    """Between runs too, a corrected verifier would pass for a better model."""
+    current = [saved for results in runs for saved in results if not saved.stale]
+
+    def checked(saved: ResultFolder) -> ResultFolder:
+        behind = not saved.stale and any(was_corrected(saved, other) for other in current)
+        return replace(saved, stale=(CORRECTED,)) if behind else saved
+
+    return [list(map(checked, results)) for results in runs]
+
+
+def _gather(run: Run, name: str, results: list[ResultFolder]) -> RunReport:
     evaluation = main_evaluation(results, run)
     history = run.history() if run.exists else []
     if not results and not history:
         raise UserError(f"{run.path} has nothing to report yet. Train it, then run `rlvr eval`.")
-    held, measured = adapter_digest(run.lora), [saved for saved in results if saved.weights]
-    of_held = [saved for saved in measured if saved.weights == ("adapter", held)]
-    lead = evaluation or next(iter(of_held or measured), None)
+    held, subject = adapter_digest(run.lora), _subject(results, evaluation)
+    results = [_beside(saved, subject) for saved in results]
     if not run.exists:
+        lead = evaluation or subject
         name = lead.result["model"]["name"] if lead else str(WITHOUT_RUN)
     return RunReport(
         name=name,
@@ -68,10 +82,24 @@ def _gather(run: Run, name: str, named: bool) -> RunReport:
         groups=chosen_groups(run, history),
         evaluation=evaluation,
         rows=evaluation.rows() if evaluation else [],
-        current=[saved for saved in results if not saved.stale_beside(lead)],
-        stale=[saved for saved in results if saved.stale_beside(lead)],
-        other_adapter=bool(lead and held and lead.result["adapter"] != held),
+        current=[saved for saved in results if not saved.stale],
+        stale=[saved for saved in results if saved.stale],
+        other_adapter=bool(evaluation and not evaluation.stale and held and evaluation.result["adapter"] != held),
     )
+
+
+def _subject(results: Sequence[ResultFolder], evaluation: ResultFolder | None) -> ResultFolder | None:
+    """The result whose weights the page is about: the leading evaluation, unless it is stale and another is not."""
+    measured = [saved for saved in (evaluation, *results) if saved and saved.weights]
+    own = [saved for saved in measured if saved is evaluation or "adapter" not in saved.result["options"]]
+    return next((saved for saved in own if not saved.stale), next(iter(measured), None))
+
+
+def _beside(saved: ResultFolder, subject: ResultFolder | None) -> ResultFolder:
+    """A look at a checkpoint or at another model is sound, but its figures are not this page's."""
+    if saved.stale or subject is None or not saved.has_other_weights(subject):
+        return saved
+    return replace(saved, stale=(f"it measured other weights than {subject.name}",))
 
 
 def _compare(runs: Sequence[RunReport]) -> Comparison:
@@ -98,6 +126,7 @@ def _compare(runs: Sequence[RunReport]) -> Comparison:
                 "tuned": {"pass_at_1": fmean(tuned[index].values())},
                 **lift_record(compare(base[index], tuned[index])),
                 "against_first": lift_record(compare(tuned[0], tuned[index])) if index else None,
+                "stale": run.doubts,
             }
             for index, run in enumerate(runs)
         ],

@@ -1,6 +1,7 @@
 """`rlvr samples`: pick the problems of a saved evaluation, or the groups of a training step, that are worth reading."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from rlvr.api.options import SamplesOptions, takes
@@ -9,8 +10,10 @@ from rlvr.config import flag
 from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.runs.figures import Asked, Attempt, arms_in
-from rlvr.runs.results import ResultFolder, main_evaluation, open_result, outcome, results_of, was_cut_off
+from rlvr.runs.folder import Run
+from rlvr.runs.results import ResultFolder, main_evaluation, open_result, outcome, results_in, results_of, was_cut_off
 from rlvr.runs.rollouts import PaidRollout, read_step, saved_steps, why_none
+from rlvr.runs.staleness import marked
 from rlvr.runs.summaries import Sample, SampledGroup, SampledGroups, Samples
 
 
@@ -23,6 +26,8 @@ def samples(options: SamplesOptions) -> Samples | SampledGroups:
 
 def _problems(options: SamplesOptions) -> Samples:
     saved = _evaluation(options)
+    if saved.stale:
+        warn(f"{saved.name} is stale: {'; '.join(saved.stale)}. Repeat `{saved.result['command']}`.")
     if "tuned" not in saved.result and (options.fixed or options.broken):
         raise UserError(
             f"{saved.path} evaluated a model alone, so nothing was fixed or broken. "
@@ -36,6 +41,7 @@ def _problems(options: SamplesOptions) -> Samples:
         "matched": len(matches),
         "more": max(0, len(matches) - options.show),
         "rows": matches[: options.show],
+        "stale": list(saved.stale),
     }
 
 
@@ -95,9 +101,10 @@ def _passes(rollout: PaidRollout, options: SamplesOptions) -> bool:
 
 def _evaluation(options: SamplesOptions) -> ResultFolder:
     run, name = options.folder, str(options.eval or "")
-    if name and not (run.evals / name).is_dir() and (Path(name).expanduser() / "results.json").is_file():
-        return _if_evaluation(open_result(Path(name).expanduser()))
-    results = results_of(run, named=options.run is not None)
+    in_the_run = Path(name).name == name and (run.evals / name).is_dir()
+    if name and not in_the_run and (Path(name).expanduser() / "results.json").is_file():
+        return _if_evaluation(_in_its_place(Path(name).expanduser()))
+    results = marked(results_of(run, named=options.run is not None), run)
     main = main_evaluation(results, run)
     if main is None:
         again = f"rlvr eval --run {run.path}" if run.exists else "rlvr eval --model MODEL"
@@ -109,9 +116,17 @@ def _evaluation(options: SamplesOptions) -> ResultFolder:
     if chosen is None:
         names = ", ".join(sorted(saved.name for saved in results if saved.kind == "eval"))
         raise UserError(f"There is no evaluation {name!r}. Give --eval a folder, or one of: {names}.")
-    if run.exists and _if_evaluation(chosen).stale_beside(main):
-        warn(f"{chosen.name} measured another adapter than {main.name}, the run's latest.")
+    if run.exists and not _if_evaluation(chosen).stale and chosen.has_other_weights(main):
+        warn(f"{chosen.name} measured other weights than {main.name}, the run's own.")
     return _if_evaluation(chosen)
+
+
+def _in_its_place(folder: Path) -> ResultFolder:
+    """A result that was named by its path, held against its own run if it lies in one."""
+    home = folder.resolve()
+    run = Run(home.parent.parent)
+    results = results_in(home.parent) if home.parent == run.evals else [open_result(home)]
+    return replace(next(each for each in marked(results, run) if each.path == home), path=folder)
 
 
 def _if_evaluation(saved: ResultFolder) -> ResultFolder:

@@ -1,23 +1,43 @@
-"""What a saved result says about itself: its name, the weights it measured, and the command that repeats it."""
+"""What a saved result says about itself: its name, all that it depends on, and the command that repeats it."""
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from rlvr.api.basis import basis_of, local_model
+from rlvr.api.regrading import last_regraded
 from rlvr.api.resolve import Job
 from rlvr.config import DataSettings, ModelSettings, Role, Settings, flag, only, plain, several
 from rlvr.console import note
 from rlvr.evaluation.arms import Weights
 from rlvr.files import Json, digest
 from rlvr.pairs import as_words
-from rlvr.runs.figures import Result
-from rlvr.runs.results import R, open_result, save_result
+from rlvr.runs.figures import EvalRow, Judgement, Result
+from rlvr.runs.results import R, open_result, save_figures, save_result
+from rlvr.task import Task
 
 
-def save(job: Job[Any], kind: str, figures: R, rows: Iterable[Mapping[str, Any]], weights: Weights | None) -> R:
-    return save_result(job.evals, cast(R, {**figures, **_about(job, kind, weights)}), rows)
+def save(
+    job: Job[Any],
+    kind: str,
+    figures: R,
+    rows: Sequence[Mapping[str, Any]],
+    weights: Weights | None,
+    task: Task | None = None,
+) -> R:
+    basis = basis_of(job, weights, task)
+    result = cast(R, {**figures, **_about(job, kind, weights), "basis": basis})
+    if kind == "eval" and (regraded := last_regraded(job, result, cast(Sequence[EvalRow], rows))):
+        basis["regraded"] = regraded
+    if (
+        kind == "judge"
+        and "revision" in (judge := cast(Judgement, result)["judge"])
+        and Path(judge["name"]).is_absolute()
+    ):
+        basis["models"][judge["name"]] = local_model(job, judge["name"], judge["revision"])
+    return save_result(job.evals, result, rows)
 
 
 def saved_before(job: Job[Any], kind: str, inputs: str, weights: Weights) -> Result | None:
@@ -30,7 +50,8 @@ def saved_before(job: Job[Any], kind: str, inputs: str, weights: Weights) -> Res
     if any(result.get(key) != about.get(key) for key in ("model", "adapter", "base_adapter", "backend", "inputs")):
         return None
     note(f"Reusing the scores in {folder}")
-    return {**result, "samples": str((folder / "samples.jsonl").resolve())}
+    result["basis"] = basis_of(job, weights, None)  # a file may have changed where the scores do not look
+    return save_figures(job.evals, result)
 
 
 def _about(job: Job[Any], kind: str, weights: Weights | None) -> Result:

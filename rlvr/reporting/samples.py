@@ -24,6 +24,8 @@ def show_samples(result: Samples) -> None:
         _show_problem(row, scored)
     more = f" {result['more']} more: raise --show to see them." if result["more"] else ""
     say(f"{result['matched']} of {result['n']} problems match in {result['eval']}.{more}")
+    if result["stale"]:  # again, where the reader ends up
+        say(f"These completions and verdicts are stale: {'; '.join(result['stale'])}.", "yellow")
 
 
 def around_answer(attempt: Attempt) -> tuple[str, str, str]:

@@ -83,9 +83,13 @@ def show_report(result: Report) -> None:
             rows.append([*metric.row, metric.change, lift.with_interval(versus) if versus else ""])
         say(f"on {comparison['n']} shared problems")
         table(["run", "base", "tuned", "lift", "against the first (95% interval)"], rows)
+        for run in comparison["runs"]:
+            if run["stale"]:
+                say(f"The figures of {run['name']} are stale: {'; '.join(run['stale'])}.", "yellow")
         say()
-    if result["stale"]:
-        say(f"Left out, because they measured other weights: {', '.join(result['stale'])}", "yellow")
+    for name, reasons in result["why_stale"].items():
+        leads = result["evaluation"] is not None and result["evaluation"]["name"] == name
+        say(f"{'Shown, but stale' if leads else 'Left out as stale'}: {name}: {'; '.join(reasons)}.", "yellow")
     say(f"report: {result['report']}")
 
 

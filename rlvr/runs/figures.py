@@ -14,6 +14,29 @@ ARMS: tuple[ArmName, ...] = ("base", "tuned")
 Status = Literal["holds", "fails", "inconclusive", "not run"]
 
 
+class LocalModel(TypedDict):
+    revision: str
+    stamp: str
+    """Of its files' sizes and times. While it holds, so does the revision."""
+
+
+class Basis(TypedDict):
+    """All that a result depends on, as hashes."""
+
+    parts: dict[str, str]
+    """By the names in `staleness.PARTS`."""
+    files: dict[str, str]
+    """Local data and code. Like the next two, by path."""
+    adapters: dict[str, str]
+    """One given as --adapter."""
+    models: dict[str, LocalModel]
+    rules: int
+    """The revision of the built-in verifiers."""
+    verifier: NotRequired[str]
+    regraded: NotRequired[str]
+    """When this verifier was last seen to give the same completions other verdicts."""
+
+
 class Result(TypedDict, total=False):
     """What saving adds to any figures. A check of data alone has no model, adapter or back end."""
 
@@ -30,6 +53,8 @@ class Result(TypedDict, total=False):
     samples: str
     data: str
     inputs: str
+    basis: Basis
+    """Format 1 has none."""
 
 
 class Lift(TypedDict, total=False):

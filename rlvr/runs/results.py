@@ -4,7 +4,7 @@ Only JSON is read here, so a folder from anyone is safe to open.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +13,8 @@ from rlvr.console import note
 from rlvr.errors import UserError
 from rlvr.files import read_json, read_rows, write_json, write_rows
 from rlvr.model.adapter import adapter_digest
-from rlvr.runs.figures import KINDS, EvalRow, Result, arms_in
+from rlvr.rewards.rules import FIRST
+from rlvr.runs.figures import KINDS, Basis, EvalRow, Result, arms_in
 from rlvr.runs.folder import Run
 from rlvr.runs.records import checked
 
@@ -30,6 +31,9 @@ class ResultFolder:
     result: Result
     created: str
     """In ISO 8601. Format 1 did not record it, so its results count as older than any other."""
+    basis: Basis = field(default_factory=lambda: Basis(parts={}, files={}, adapters={}, models={}, rules=FIRST))
+    stale: tuple[str, ...] = ()
+    """Why it no longer describes the run. `staleness.marked` fills in both."""
 
     @property
     def name(self) -> str:
@@ -40,19 +44,16 @@ class ResultFolder:
         return self.result["kind"]
 
     @property
-    def weights(self) -> tuple[str, str] | None:
-        """What was measured: the adapter by its contents, else the model. None for a check of data alone."""
-        if "model" not in self.result:
-            return None
-        adapter = self.result["adapter"]
-        return ("adapter", adapter) if adapter else ("model", self.result["model"]["name"])
+    def weights(self) -> tuple[str, str | None] | None:
+        """The model and the adapter that were measured, by their contents. None for a check of data alone."""
+        return (self.result["model"]["revision"], self.result["adapter"]) if "model" in self.result else None
 
-    def stale_beside(self, other: "ResultFolder | None") -> bool:
-        if other is None:
-            return False
-        if self.kind == "audit" and self.weights is None:  # it met a dead adapter, which gets no digest
+    def has_other_weights(self, other: "ResultFolder") -> bool:
+        if self.kind == "audit" and "adapter" not in self.basis["parts"]:  # format 1 gave a dead adapter no digest
             return self.created <= other.created
-        return self.weights not in (None, other.weights)
+        if self.weights is None:
+            return self.basis["parts"].get("adapter") not in (None, other.result["adapter"]) and not other.stale
+        return self.weights != other.weights
 
     def rows(self) -> list[EvalRow]:
         """Of an evaluation."""
@@ -67,11 +68,19 @@ class ResultFolder:
 
 def save_result(evals: Path, result: R, rows: Iterable[Mapping[str, Any]]) -> R:
     """Returns the result with the path of its rows. The saved one names them relatively, so the folder can move."""
-    folder, created = evals / result["name"], datetime.now(UTC).isoformat(timespec="microseconds")
-    write_rows(folder / "samples.jsonl", rows)
-    write_json(folder / "results.json", {**result, "samples": "samples.jsonl", "created": created})
+    write_rows(evals / result["name"] / "samples.jsonl", rows)
+    return save_figures(evals, result)
+
+
+def save_figures(evals: Path, result: R) -> R:
+    folder = evals / result["name"]
+    write_json(folder / "results.json", {**result, "samples": "samples.jsonl", "created": now()})
     result["samples"] = str((folder / "samples.jsonl").resolve())
     return result
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 def open_result(folder: Path) -> ResultFolder:
@@ -100,15 +109,17 @@ def results_of(run: Run, named: bool) -> list[ResultFolder]:
 
 
 def main_evaluation(results: Sequence[ResultFolder], run: Run) -> ResultFolder | None:
-    """The one to lead with. For a run, the headline of the adapter that it holds, or of the one last evaluated."""
+    """The one to lead with, which is stale only if all are. For a run, the headline or else the newest."""
     evaluations = [each for each in results if each.kind == "eval"]
     if not (evaluations and run.exists):
-        return next(iter(evaluations), None)
+        return min(evaluations, key=lambda each: bool(each.stale), default=None)
     # A look at a checkpoint through --adapter says nothing about which adapter the run holds.
     own = [each for each in evaluations if "adapter" not in each.result["options"]] or evaluations
+    own = [each for each in own if not each.stale] or own
     held = adapter_digest(run.lora)
-    latest = next((each for each in own if each.result["adapter"] == held), own[0])
-    return next((each for each in own if each.name == HEADLINE and not each.stale_beside(latest)), latest)
+    adapter = held if any(each.result["adapter"] == held for each in own) else own[0].result["adapter"]
+    of_it = [each for each in own if each.result["adapter"] == adapter]
+    return next((each for each in of_it if each.name == HEADLINE), of_it[0])
 
 
 def outcome(row: EvalRow) -> str:

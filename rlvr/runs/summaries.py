@@ -46,6 +46,8 @@ class Samples(TypedDict):
     matched: int
     more: int
     rows: list[Sample]
+    stale: list[str]
+    """Why the evaluation no longer describes the run, if so."""
 
 
 class SampledGroup(TypedDict):
@@ -73,6 +75,8 @@ class ComparedRun(Lift):
     base: Json
     tuned: Json
     against_first: Lift | None
+    stale: list[str]
+    """Why its evaluation no longer describes it, if so."""
 
 
 class Comparison(TypedDict):
@@ -85,6 +89,8 @@ class Report(TypedDict):
     evaluation: Evaluation | None
     results: list[str]
     stale: list[str]
+    """All are left out, but for an evaluation that leads because no other could."""
+    why_stale: dict[str, list[str]]
     comparison: Comparison | None
 
 

@@ -26,6 +26,18 @@ def edit_settings(run, **changes):
     edit(run / "run.json", settings=read_json(run / "run.json")["settings"] | changes)
 
 
+def relocate(root, old):
+    for path in (*root.glob("*/run.json"), *root.glob("*/evals/*/*")):
+        path.write_text(path.read_text().replace(str(old), str(root)))
+
+
+def use_number(run):
+    edit_settings(run, verifier="number", reward=[])
+    edit(run / "run.json", verifier={"name": "number", "digest": None}, rewards=[])
+    for path in run.glob("evals/eval*/results.json"):
+        edit(path, verifier="number")
+
+
 def change_adapter(run):
     edit(run / "lora" / "adapter_config.json", lora_alpha=16)
 

@@ -21,16 +21,21 @@ class RunReport:
     """The evaluation that the page leads with."""
     rows: list[EvalRow]
     current: list[ResultFolder]
-    """Every result for the adapter of that evaluation, newest first."""
+    """Every result that still holds, newest first."""
     stale: list[ResultFolder]
-    """Results for any other adapter. The page names them and shows none of their figures."""
+    """The others. The page names them, and shows the figures of none but a leading evaluation."""
     other_adapter: bool
-    """Whether the run now holds another adapter than the one that was measured."""
+    """Whether that evaluation was given another adapter than the run holds."""
 
     @property
     def lead(self) -> Evaluation:
         """The figures of `evaluation`, or none."""
         return cast(Evaluation, self.evaluation.result) if self.evaluation else {}
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why `evaluation` is stale, if it is."""
+        return list(self.evaluation.stale) if self.evaluation else []
 
     def results(self, kind: type[R]) -> list[R]:
         return [cast(R, saved.result) for saved in self.current if KINDS[saved.kind] is kind]

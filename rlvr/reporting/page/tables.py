@@ -15,7 +15,8 @@ def scores(run: RunReport) -> Iterator[tuple[str, str, list[Metric]]]:
     """A title, what was measured, and the metrics, for each result. Only the leading evaluation is shown in full."""
     if run.lead:
         first, *rest = metrics.of_evaluation(run.lead)
-        yield "Task, greedy", _about(run.lead, run.lead["n"]), [first, *metrics.of_score(run.lead), *rest]
+        title = "Task, greedy (stale)" if run.doubts else "Task, greedy"
+        yield title, _about(run.lead, run.lead["n"]), [first, *metrics.of_score(run.lead), *rest]
     for other in run.results(Evaluation):
         if other != run.lead:
             yield "Task, greedy", _about(other, other["n"]), metrics.of_evaluation(other)[:1] + metrics.of_score(other)
