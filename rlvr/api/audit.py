@@ -52,7 +52,7 @@ def audit(options: AuditOptions) -> Audit:
         for (name, doubt, _), found in zip(doubts, findings, strict=True)
     ]
     figures: Audit = {"checks": rows, "summary": auditing.summary([found.status for found in findings])}
-    return save(job, "audit", figures, rows, weights)
+    return save(job, "audit", figures, rows, weights, task)
 
 
 def _doubts(job: Job[AuditOptions]) -> Iterator[Doubt]:

@@ -41,7 +41,7 @@ def measure_lift(
         "format": task.prompter.prompt["format"],
         "decoding": vars(task.prompter.decoding(settings.max_tokens)),
     }
-    return save(job, "eval", figures, rows, weights), rows
+    return save(job, "eval", figures, rows, weights, task), rows
 
 
 def trained_on(job: Job[EvalOptions], task: Task) -> Splits | None:

@@ -38,7 +38,7 @@ def measure_passk(job: Job[PassAtKOptions], task: Task, weights: Weights) -> Pas
         "temperature": decoding.temperature,
         "decoding": vars(decoding),
     }
-    return save(job, "passk", figures, rows, weights)
+    return save(job, "passk", figures, rows, weights, task)
 
 
 def _draws(job: Job[PassAtKOptions]) -> tuple[int, list[int]]:

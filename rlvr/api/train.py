@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from rlvr import hardware
 from rlvr.api.child import call_apart
 from rlvr.api.options import CodeConsent, TrainOptions, takes
+from rlvr.api.regrading import warn_if_corrected
 from rlvr.api.resolve import Job, resolve
 from rlvr.api.saving import command_line
 from rlvr.config import Settings, only
@@ -121,6 +122,8 @@ def _train(job: Job[TrainOptions], backend: str, prompt: Prompt | None) -> Train
                 paths = only({"settings", "model", "verifier", "rewards", "world"}, record)
                 run.write(old | paths)  # type: ignore[arg-type]
         else:
+            if old and start:
+                warn_if_corrected(old)
             _carry_out(plan, backend, run, record, start)
     return _summary(run) if writes else {}
 
