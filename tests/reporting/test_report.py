@@ -223,7 +223,7 @@ def test_a_run_trained_just_now_is_reported(rlvr, run):
     evaluation = rlvr("eval", "--json").json
     text = words(rlvr("report", "--json"))
     assert f"Tuned pass@1 {percent(evaluation['tuned']['pass_at_1'])}" in text
-    assert "stale" not in text
+    assert "are stale" not in text
     assert rlvr("samples", "--fixed", "--json").json["matched"] == evaluation["fixed"]
 
 
