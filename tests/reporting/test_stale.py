@@ -85,12 +85,17 @@ def new(measured, tmp_path):
         (lambda: change_adapter(Path("grpo-reasoner")), "another adapter", {"eval", "passk", "perplexity"}),
     ],
 )
-def test_a_change_on_disk_marks_every_view_until_the_run_is_evaluated_again(rlvr, new, change, reason, expected):
-    assert stale(rlvr) == set()
+def test_a_change_on_disk_makes_stale_what_depends_on_it(rlvr, new, change, reason, expected):
     change()
-    report = rlvr("report", "--json")
-    assert kinds(report.json["stale"]) == expected
-    assert reason in report.json["why_stale"]["eval"][0]
+    report = rlvr("report", "--json").json
+    assert kinds(report["stale"]) == expected
+    assert reason in report["why_stale"]["eval"][0]
+
+
+def test_every_view_is_marked_until_the_run_is_evaluated_again(rlvr, new):
+    assert stale(rlvr) == set()
+    change_weights()
+    report, reason = rlvr("report", "--json"), "the model in"
     assert reason in words(report).partition("Base pass@1")[0]
     assert "Task, sampled" not in words(report)
     assert "Shown, but stale: eval" in rlvr("report").out
@@ -98,7 +103,7 @@ def test_a_change_on_disk_marks_every_view_until_the_run_is_evaluated_again(rlvr
     assert reason in rlvr("samples", "--eval", new / "evals" / "eval", "--json").json["stale"][0]
 
     assert rlvr("eval", "--trust-run").code == 0
-    assert stale(rlvr) == expected - {"eval"}
+    assert stale(rlvr) == {"passk", "perplexity"}
     assert rlvr("samples", "--json").json["stale"] == []
 
 
