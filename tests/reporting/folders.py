@@ -38,6 +38,23 @@ def use_number(run):
         edit(path, verifier="number")
 
 
+def kinds(names):
+    return {name.partition("-")[0] for name in names}
+
+
+def stale(rlvr):
+    return kinds(rlvr("report", "--json").json["stale"])
+
+
+def append(path, text="\n"):
+    Path(path).write_text(Path(path).read_text() + text)
+
+
+def change_golds():
+    header, *lines = Path("colours.csv").read_text().splitlines()
+    Path("colours.csv").write_text("\n".join([header, *(line.replace("3", "4") for line in lines)]))
+
+
 def change_adapter(run):
     edit(run / "lora" / "adapter_config.json", lora_alpha=16)
 

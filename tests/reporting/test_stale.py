@@ -8,9 +8,21 @@ import pytest
 
 from rlvr.api import evaluate as evaluate_module
 from rlvr.cli import main
-from rlvr.files import read_json, read_rows, write_rows
+from rlvr.files import read_json, write_rows
 from rlvr.model import source
-from tests.reporting.folders import FORMAT_1, change_adapter, copy, edit, edit_settings, relocate, use_number, words
+from tests.reporting.folders import (
+    FORMAT_1,
+    append,
+    change_adapter,
+    change_golds,
+    copy,
+    edit,
+    edit_settings,
+    kinds,
+    relocate,
+    stale,
+    words,
+)
 
 VERIFIER = """
 from pathlib import Path
@@ -18,25 +30,7 @@ from pathlib import Path
 def check(completion, gold):
     return f">{gold}<" in completion or Path(__file__).with_name("lenient").exists()
 """
-GRADED = {"eval", "passk", "audit"}
 PASSK = "passk", "--trust-run", "--samples", 2, "--limit", 2
-
-
-def kinds(names):
-    return {name.partition("-")[0] for name in names}
-
-
-def stale(rlvr):
-    return kinds(rlvr("report", "--json").json["stale"])
-
-
-def append(path, text="\n"):
-    Path(path).write_text(Path(path).read_text() + text)
-
-
-def change_golds():
-    header, *lines = Path("colours.csv").read_text().splitlines()
-    Path("colours.csv").write_text("\n".join([header, *(line.replace("3", "4") for line in lines)]))
 
 
 def change_weights():
@@ -46,13 +40,6 @@ def change_weights():
     content[-4] ^= 1
     path.write_bytes(content)
     shutil.copystat(kept, path)
-
-
-@pytest.fixture
-def old(tmp_path):
-    """The first release's run, beside its own model, data and verifier."""
-    relocate(shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True), "/tmp/format1")
-    return tmp_path / "grpo-reasoner"
 
 
 @pytest.fixture(scope="session")
@@ -223,35 +210,3 @@ def test_other_verdicts_from_an_unchanged_file_are_noticed_once_and_remembered(r
     assert stale(rlvr) == {"passk"}
     assert rlvr(*PASSK).code == 0
     assert stale(rlvr) == set()
-
-
-def test_old_results_of_a_built_in_verifier_are_stale_only_beside_newer_ones(rlvr, old):
-    use_number(old)
-    copy(old, "b")
-    assert stale(rlvr) == set()
-    assert "corrected" not in rlvr("eval").err
-    assert stale(rlvr) == GRADED
-    runs = rlvr("report", "--compare", "b", "--json").json["comparison"]["runs"]
-    assert [run["stale"] for run in runs] == [[], ["the verifier was corrected after it graded this"]]
-
-
-def test_old_results_of_an_own_verifier_hold_while_its_verdicts_do(rlvr, old):
-    assert rlvr("eval", "--trust-run").code == 0
-    assert stale(rlvr) == set()
-    append("rewards.py")
-    assert stale(rlvr) == GRADED
-
-
-def test_old_results_are_stale_beside_other_problems(rlvr, old):
-    change_golds()
-    assert rlvr("eval", "--trust-run").code == 0
-    assert stale(rlvr) == GRADED | {"contamination"}
-
-
-def test_an_old_run_whose_verdicts_change_says_that_the_verifier_was_corrected(rlvr, old):
-    path = old / "evals" / "eval" / "samples.jsonl"
-    rows = read_rows(path)
-    rows[0]["base"]["correct"] ^= True  # as the older rules might have had it
-    write_rows(path, rows)
-    assert "was corrected after eval was saved: 1 of the same" in rlvr("eval", "--trust-run").err
-    assert stale(rlvr) == GRADED
