@@ -43,7 +43,7 @@ class Measures:
         """Measures the headline lift, which every check refers to."""
         self.job, self.task, self.weights = job, task, weights
         self.problems, self.trained = task.tested[: job.options.limit], trained_on(job, task)
-        result, self.rows = measure_lift(resolve(self._options(EvalOptions)), task, weights, self.trained)
+        result, self.rows = measure_lift(self._job(EvalOptions), task, weights, self.trained)
         self.lift, self._detectable = paired(self.rows), result["detectable"]
 
     def noise(self) -> Finding:
@@ -88,7 +88,7 @@ class Measures:
         )
 
     def sharpening(self) -> Finding:
-        job = resolve(self._options(PassAtKOptions, limit=min(self.lift.n, SAMPLED_PROBLEMS)))
+        job = self._job(PassAtKOptions, limit=min(self.lift.n, SAMPLED_PROBLEMS))
         return auditing.sharpening(measure_passk(job, self.task, self.weights))
 
     def leakage(self) -> Finding:
@@ -100,7 +100,7 @@ class Measures:
     def transfer(self, data: str) -> Finding:
         if not data:
             return not_run("Name another test set with --other.")
-        job = resolve(self._options(EvalOptions, data=data, max_tokens=self.job.settings.max_tokens))
+        job = self._job(EvalOptions, data=data, max_tokens=self.job.settings.max_tokens)
         task = open_task(job, None if job.run else self.task.prompter)  # with no run to hold the headline's prompt
         rows, name = measure_lift(job, task, self.weights, self.trained)[1], Path(data).name
         if not (clean := [row for row in rows if not row["flagged"]]):
@@ -134,6 +134,10 @@ class Measures:
 
     def _compare(self, a: dict[int, bool], b: dict[int, bool]) -> Estimate:
         return compare(a, b, clusters_in(self.rows))
+
+    def _job(self, kind: type[O], **changes: Any) -> Job[O]:
+        """It uses the task and the weights that the audit opened."""
+        return replace(resolve(self._options(kind, **changes)), started=self.job.started)
 
     def _options(self, kind: type[O], **changes: Any) -> O:
         """The audit's own, for another command. The config file is already in them."""

@@ -98,13 +98,13 @@ class Model:
             f"The files in {self.name} changed while the model was in use, so they are not those of revision "
             f"{self.revision}. Wait until they have been written, and start again."
         )
-        before = stamps(_files(self.folder))
-        if before != self.hashed and _revision(self.folder) != self.revision:
+        before = stamps(folder_files(self.folder))
+        if before != self.hashed and folder_revision(self.folder) != self.revision:
             raise changed
         try:
             yield
         finally:  # a half-written file may have raised anything
-            if stamps(_files(self.folder)) != before:
+            if stamps(folder_files(self.folder)) != before:
                 raise changed
 
     def skeleton(self) -> Any:
@@ -140,16 +140,22 @@ def open_model(settings: "ModelSettings") -> Model:
     dtype, folder = precision(settings), find_model(settings)
     if not Path(settings.model).expanduser().is_dir():
         return Model(str(settings.model), folder.name, folder, dtype, settings.load_in_4bit)
-    hashed = stamps(_files(folder))
-    return Model(str(folder), _revision(folder), folder, dtype, settings.load_in_4bit, hashed)
+    hashed = stamps(folder_files(folder))
+    return Model(str(folder), folder_revision(folder), folder, dtype, settings.load_in_4bit, hashed)
 
 
-def _files(folder: Path) -> list[Path]:
+def folder_files(folder: Path) -> list[Path]:
     return sorted(path for pattern in [*_SMALL_FILES, "*.safetensors"] for path in folder.glob(pattern))
 
 
-def _revision(folder: Path) -> str:
-    return digest([(path.name, file_digest(path)) for path in _files(folder)])
+def folder_revision(folder: Path) -> str:
+    return digest([(path.name, file_digest(path)) for path in folder_files(folder)])
+
+
+def folder_stamp(folder: Path) -> str:
+    """Reads no weights, yet changes whenever the revision does."""
+    stats = {path.name: path.stat() for path in folder_files(folder)}
+    return digest({name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()})
 
 
 def precision(settings: "ModelSettings") -> str:

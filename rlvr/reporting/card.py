@@ -54,7 +54,7 @@ def model_card(record: RunRecord, results: Sequence[Result], logit_error: float)
         "",
         "## Measured results",
         "",
-        *([line for result in results for line in _measured(result)] or ["This adapter has not been evaluated."]),
+        *([line for result in results for line in _measured(result)] or ["This adapter has no current evaluation."]),
     ]
     return "\n".join(lines) + "\n"
 
