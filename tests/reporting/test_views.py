@@ -127,4 +127,4 @@ def test_the_card_of_an_unmeasured_adapter_says_so_and_keeps_a_label(folder):
     record["settings"]["data"] = "<120 rows 3fa2c1>"
     card = model_card(record, [], 1e-7)
     assert "tuned on <120 rows 3fa2c1>" in card
-    assert "has not been evaluated" in card
+    assert "has no current evaluation" in card
