@@ -17,6 +17,7 @@ import httpx
 import pytest
 
 from rlvr.evaluation.judging import endpoint
+from rlvr.evaluation.judging.remote import HARMLESS
 from rlvr.files import read_rows
 from tests.tiny import write_rows
 
@@ -28,6 +29,8 @@ def completion(text, finish="stop"):
 
 
 def longer_wins(body):
+    if body["messages"][0]["content"] == HARMLESS:
+        return completion("ready")
     a, b = re.findall(r"\[Answer [AB]\]\n(.*)", body["messages"][0]["content"])
     return completion(f"Verdict: A is tempting.\nVerdict: {'A' if len(a) > len(b) else 'B'}")
 
@@ -107,10 +110,10 @@ def test_retry_after_is_obeyed_within_bounds(judge, server):
 
 
 def test_verdicts_survive_a_failure(judge, server):
-    server.script = [longer_wins] * 2 + [(500, {}, "down")] * endpoint.ATTEMPTS
+    server.script = [longer_wins] * 2 + [(500, {}, "down")] * 2 * endpoint.ATTEMPTS
     judge().fails_with("pairs.jsonl", "6 attempts", "500", "2 verdict(s)")
-    assert len(server.seen) == 2 + endpoint.ATTEMPTS
-    assert (judge().json["wins"], len(server.seen)) == (3, 6 + endpoint.ATTEMPTS)
+    assert len(server.seen) == 2 + 2 * endpoint.ATTEMPTS
+    assert (judge().json["wins"], len(server.seen)) == (3, 6 + 2 * endpoint.ATTEMPTS)
 
 
 def test_the_reply_on_its_way_survives_ctrl_c(judge, server):
@@ -129,28 +132,76 @@ def test_the_reply_on_its_way_survives_ctrl_c(judge, server):
 
 
 def test_unreadable_replies_are_counted(judge, server):
-    server.script = [completion("Hard to say."), completion(None), completion("Verdict: A", "length")]
+    server.script = [completion("Hard to say."), completion("Verdict: A or B"), completion(None, "length")]
     result = judge().json
     assert (result["n"], result["wins"], result["losses"], result["ties"]) == (3, 1, 0, 0)
     assert [result["unreadable"][key] for key in ("pairs", "verdicts", "cut_off")] == [2, 3, 1]
+    assert (judge().json["wins"], len(server.seen)) == (1, 6)
     assert (judge("--judge-max-tokens", 2000).json["wins"], len(server.seen)) == (2, 7)
 
 
-@pytest.mark.parametrize(
-    ("answer", "words"),
-    [
-        ((200, {}, "<html>Welcome</html>"), "not answer with a chat completion"),
-        ((200, {}, '{"choices": []}'), "not answer with a chat completion"),
-        (completion(7), "not answer with a chat completion"),
-        ((400, {}, "maximum context length exceeded"), "maximum context length"),
-        ((404, {}, ""), "/v1"),
-        ((307, {"Location": "/elsewhere"}, ""), "307"),
-    ],
-)
-def test_lasting_trouble_stops_at_once(judge, server, answer, words):
+ERROR_IN_200 = 200, {}, '{"error": {"message": "upstream overloaded", "code": 502}}'
+FAILURES = [
+    ((200, {}, '{"choices": []}'), "empty reply"),
+    ((200, {}, '{"choices": [{"finish_reason": "content_filter"}]}'), "content_filter"),
+    (completion(" \n"), "empty reply"),
+    ((200, {}, "<html>Welcome</html>"), "not answer with a chat completion"),
+    (completion(7), "not answer with a chat completion"),
+    ((400, {}, '{"error": {"code": "content_filter"}}'), "content_filter"),
+    ((400, {}, "maximum context length exceeded"), "maximum context length"),
+    ((403, {}, "flagged by moderation"), "moderation"),
+    ((500, {}, "cannot decode"), "cannot decode"),
+    (ERROR_IN_200, "upstream overloaded"),
+]
+
+
+def failing(question, answer):
+    return [lambda body: answer if question in body["messages"][0]["content"] else longer_wins(body)] * 100
+
+
+@pytest.mark.parametrize(("answer", "words"), FAILURES, ids=range(len(FAILURES)))
+def test_a_pair_that_always_fails_is_undecided_and_is_asked_for_again(judge, server, answer, words):
+    server.script = failing("Q0", answer)
+    for outcome in judge(at_once=2), judge():  # the second time, all that is asked for fails
+        assert (outcome.code, outcome.json["wins"], outcome.json["unreadable"]["pairs"]) == (0, 2, 1)
+        assert "pairs.jsonl, line 1" in outcome.err
+        assert words in outcome.err
+    assert words in read_rows(Path(outcome.json["samples"]))[0]["verdicts"][0]["error"]
+    server.script, server.seen = [], []
+    assert (judge().json["wins"], len(server.seen)) == (3, 2)
+
+
+@pytest.mark.parametrize(("answer", "words"), FAILURES, ids=range(len(FAILURES)))
+def test_an_endpoint_that_fails_on_everything_stops_the_command(judge, server, answer, words):
+    server.script = [answer] * 100
+    judge().fails_with("pairs.jsonl", words)
+    assert not any("Q1" in str(seen["body"]) for seen in server.seen)
+
+
+def test_so_does_one_that_begins_to_refuse_midway(judge, server):
+    server.script = [longer_wins] * 3 + [(400, {}, "Your credit is used up")] * 100
+    judge().fails_with("credit is used up", "3 verdict(s)")
+
+
+@pytest.mark.parametrize(("answer", "words"), [((404, {}, ""), "/v1"), ((307, {"Location": "/elsewhere"}, ""), "307")])
+def test_a_wrong_path_stops_at_once(judge, server, answer, words):
     server.script = [answer]
     judge().fails_with("pairs.jsonl", words)
     assert len(server.seen) == 1
+
+
+def test_an_error_inside_a_200_is_retried(judge, server):
+    in_choice = {"choices": [{"message": {"content": "Verdict: A"}, "error": {"code": 502}}]}
+    server.script = [ERROR_IN_200, completion("Verdict: A", "error"), (200, {}, json.dumps(in_choice))]
+    assert (judge().json["wins"], len(server.seen)) == (3, 9)
+
+
+def test_an_empty_reply_in_an_older_cache_is_asked_for_again(judge, server):
+    judge()
+    saved = Path("evals/.verdicts.jsonl")
+    first, *rest = read_rows(saved)
+    write_rows(saved, [first | {"text": ""}, *rest])
+    assert (judge().json["wins"], len(server.seen)) == (3, 7)
 
 
 def test_fields_that_a_reasoning_model_refuses_are_changed(judge, server):

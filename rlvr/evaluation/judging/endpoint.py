@@ -27,6 +27,8 @@ ATTEMPTS = 6
 FIRST_WAIT, LONGEST_WAIT = 1.0, 120.0
 SHORTEST_KEY = 8
 """A shorter one is a local server's placeholder, which may well occur in a reply or an address."""
+_ABOUT_THE_PROMPT = 400, 403, 413, 422, 451
+"""The statuses with which content filters and length limits refuse a prompt."""
 _FIXES = {
     401: f"Set {KEY_VARIABLE} to a key that it accepts.",
     403: f"Set {KEY_VARIABLE} to a key that may use this model.",
@@ -34,10 +36,23 @@ _FIXES = {
 }
 
 
+class NoReply(UserError):
+    """A failure that may be one prompt's alone. Providers word these in too many ways to tell by the message."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}. {fix}")
+        self.cause = cause
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str
     finish: str
+
+    @property
+    def empty(self) -> bool:
+        """For no reason that a larger budget would cure: a reasoning model may spend all of its own unseen."""
+        return not self.text and self.finish != "length"
 
 
 class Endpoint:
@@ -63,7 +78,7 @@ class Endpoint:
         import httpx
 
         for attempt in range(1, ATTEMPTS + 1):
-            wait = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(1, 1.25)
+            wait, broke = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(1, 1.25), False
             try:
                 response = self._post(client, prompt)
             except httpx.TimeoutException:
@@ -73,13 +88,13 @@ class Endpoint:
                 if isinstance(error, httpx.ConnectError) and not self._reached:
                     raise UserError(f"{self.url} {trouble}. Start the server, or check --judge-url.") from None
             else:
-                if response.is_success:
+                if response.is_success and not _holds_error(response):
                     return self._read(response)
-                status = response.status_code
+                status, broke = response.status_code, response.is_success or response.is_server_error
                 trouble = f"answered {status} ({self._excerpt(response)})"
-                if status not in (408, 429) and status < 500:
-                    fix = _FIXES.get(status, "Check --judge-url and --judge, and that the item is not too long.")
-                    raise UserError(f"{self.url} {trouble}. {fix}")
+                if not broke and status not in (408, 429):
+                    cause, fix = f"{self.url} {trouble}", _FIXES.get(status, "Check --judge-url and --judge.")
+                    raise NoReply(cause, fix) if status in _ABOUT_THE_PROMPT else UserError(f"{cause}. {fix}")
                 wait = max(wait, retry_after(response.headers.get("Retry-After", "")))
             if wait > LONGEST_WAIT:
                 raise UserError(f"{self.url} {trouble}, and asks for a wait of {wait:.0f} s. Try again then.")
@@ -88,9 +103,8 @@ class Endpoint:
             note(f"The endpoint {trouble}; trying again in {wait:.0f} s")
             if stop.wait(wait):
                 break
-        raise UserError(
-            f"After {attempt} attempts, {self.url} still {trouble}. Try later, or lower --judge-concurrency."
-        )
+        cause, fix = f"After {attempt} attempts, {self.url} still {trouble}", "Try later, or lower --judge-concurrency."
+        raise NoReply(cause, fix) if broke else UserError(f"{cause}. {fix}")
 
     def _post(self, client: "httpx.Client", prompt: str) -> "httpx.Response":
         """Reasoning models refuse `max_tokens` or a temperature, and name the field in their refusal."""
@@ -113,19 +127,21 @@ class Endpoint:
         return response
 
     def _read(self, response: "httpx.Response") -> Reply:
-        """A message with no content, as a refusal has, is an empty reply."""
         try:
-            choice = response.json()["choices"][0]
-            text = choice["message"].get("content") or ""
+            choices = response.json()["choices"] or [{}]
+            text = (choices[0].get("message") or {}).get("content") or ""
             if isinstance(text, list):
                 text = "".join(part["text"] for part in text if part["type"] == "text")
-            parts = text.strip(), (choice.get("finish_reason") or "stop").strip()
-            return Reply(*(map(self._blank, parts) if len(self._key) >= SHORTEST_KEY else parts))
+            parts = text.strip(), (choices[0].get("finish_reason") or "stop").strip()
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise UserError(
-                f"{self.url} did not answer with a chat completion ({self._excerpt(response)}). "
-                "--judge-url takes an OpenAI-compatible address, which usually ends in /v1."
+            raise NoReply(
+                f"{self.url} did not answer with a chat completion ({self._excerpt(response)})",
+                "--judge-url takes an OpenAI-compatible address, which usually ends in /v1.",
             ) from None
+        reply = Reply(*(map(self._blank, parts) if len(self._key) >= SHORTEST_KEY else parts))
+        if reply.empty:
+            raise NoReply(f"{self.url} gave an empty reply ({self._excerpt(response)})", "Try another --judge.")
+        return reply
 
     def _excerpt(self, response: "httpx.Response") -> str:
         return " ".join(self._blank(response.text).split())[:300] or "no text"
@@ -146,6 +162,16 @@ def retry_after(header: str) -> float:
         return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
     except (ValueError, OverflowError):
         return 0.0
+
+
+def _holds_error(response: "httpx.Response") -> bool:
+    """A gateway sends its 200 before the model behind it fails, and then puts the error in the body or the choice."""
+    try:
+        body = response.json()
+        choice = (body.get("choices") or [{}])[0]
+        return bool(body.get("error") or choice.get("error")) or choice.get("finish_reason") == "error"
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
 
 
 def _base(url: str) -> str:
