@@ -12,7 +12,7 @@ from rlvr.data.running_text import read_text
 from rlvr.errors import UserError
 
 CONTAINERS = [list, iter, datasets.Dataset.from_list, pandas.DataFrame]
-CHOICE = {"question": "2 + 2?", "choices": [3, 4], "answer": 1}
+CHOICE = {"question": "2 + 2?", "choices": [3, 4], "answer": 4}
 
 
 @pytest.mark.parametrize("container", CONTAINERS)

@@ -36,7 +36,7 @@ def test_a_stop_string_ends_a_plain_reply_on_the_same_token(rlvr, run, guesser):
 
 
 def test_two_adapters_at_one_path_are_told_apart_and_scored_as_peft_does(rlvr, run, guesser):
-    rows = [{"question": f"Which {n}?", "choices": list("uvwxyz"), "answer": 1} for n in range(3)]
+    rows = [{"question": f"Which {n}?", "choices": list("uvwxyz"), "answer": "B"} for n in range(3)]
     seen = []
     for options in ({"seed": 1}, {"seed": 2, "use_rslora": True, "r": 6}):
         tiny.save_adapter(run / "lora", guesser, **options)
