@@ -6,10 +6,11 @@ from typing import cast
 
 from rlvr.api.inputs import open_base, open_tuned, open_weights
 from rlvr.api.options import ChoiceOptions, takes
-from rlvr.api.resolve import resolve
+from rlvr.api.resolve import Job, resolve
 from rlvr.api.saving import save, saved_before
-from rlvr.console import track
-from rlvr.data.choices import Question, letters, load_questions
+from rlvr.console import track, warn
+from rlvr.data.choice_answers import AmbiguousAnswers, letters
+from rlvr.data.choices import Question, load_questions
 from rlvr.errors import UserError
 from rlvr.evaluation.choice import answer_record, prompt, queries, summarise
 from rlvr.files import Json, digest
@@ -23,10 +24,10 @@ def choice(options: ChoiceOptions) -> Choice:
     """Measure multiple-choice accuracy, as on MMLU."""
     job = resolve(options)
     options = job.options
-    questions = load_questions(source_of(options.data), "test")[: options.limit]
+    questions = _load(job, "test")[: options.limit]
     if not questions:
         raise UserError(f"{options.data} has no test questions. Pass a file, or a folder with a test split.")
-    examples = _examples(options, questions)
+    examples = _examples(job, questions)
     prompts = [prompt(question, examples[question.subject]) for question in questions]
     inputs = digest([prompts, [question.gold for question in questions]])
     model = open_base(job)
@@ -64,9 +65,21 @@ def choice(options: ChoiceOptions) -> Choice:
     return save(job, "choice", figures, rows, weights)
 
 
-def _examples(options: ChoiceOptions, questions: Sequence[Question]) -> dict[str, list[Question]]:
+def _load(job: Job[ChoiceOptions], split: str) -> list[Question]:
+    source = source_of(job.options.data)
+    try:
+        return load_questions(source, split, job.options.answer_is)
+    except AmbiguousAnswers as doubt:
+        if job.settings.reader != 1:
+            raise
+        warn(f"{doubt} This run is from the first release, so it keeps that release's reading: {doubt.readings[0]}.")
+        return load_questions(source, split, doubt.readings[0])
+
+
+def _examples(job: Job[ChoiceOptions], questions: Sequence[Question]) -> dict[str, list[Question]]:
+    options = job.options
     examples: dict[str, list[Question]] = defaultdict(list)
-    for example in load_questions(source_of(options.data), "dev") if options.shots else ():
+    for example in _load(job, "dev") if options.shots else ():
         if len(examples[example.subject]) < options.shots:
             examples[example.subject].append(example)
     for name in dict.fromkeys(question.subject for question in questions):

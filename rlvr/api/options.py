@@ -28,6 +28,7 @@ from rlvr.config import (
     TaskSettings,
     build,
 )
+from rlvr.data.choice_answers import Reading
 from rlvr.runs.folder import DEFAULT, Run
 from rlvr.task import Consent
 
@@ -174,6 +175,8 @@ class ChoiceOptions(ModelSettings, TestLimit, MeasureOptions):
     """MMLU's CSV file or folder, a file of rows with `choices`, a hub id, or mmlu."""
     shots: int = Field(default=0, ge=0)
     """Worked examples in the prompt, taken from the same subject's dev split."""
+    answer_is: Reading | None = None
+    """How the answer column names the right option, where the file leaves that open."""
 
 
 class ContaminationOptions(DataSettings, RunConsent, TestLimit, PresetOptions):

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice, product
+from itertools import islice
 from pathlib import Path
 from string import ascii_uppercase
+from typing import NamedTuple
 
+from rlvr.data.choice_answers import READINGS, Answer, Reading, decide, fitting
 from rlvr.data.csv_records import csv_rows
 from rlvr.data.formats import format_of
 from rlvr.data.record import Record, column_key
@@ -31,23 +33,35 @@ class Question:
     gold: int
 
 
-def letters(n: int) -> list[str]:
-    """A to Z, then AA, AB and so on."""
-    return list(islice(("".join(word) for size in count(1) for word in product(ascii_uppercase, repeat=size)), n))
+class _Row(NamedTuple):
+    subject: str
+    text: str
+    answer: Answer
 
 
-def load_questions(source: str | Rows, split: str) -> list[Question]:
+def load_questions(source: str | Rows, split: str, reading: Reading | None = None) -> list[Question]:
     """The `test` questions, or the `dev` ones, of which there may be none."""
+    files = [_read(table) for table in _tables(source, split)]
+    tested = [_read(table) for table in _tables(source, "test")] if files and split != "test" else []
+    shared = set(READINGS).intersection(*(fitting([row.answer for row in rows]) for rows in files + tested))
+    questions = []
+    for rows in files:
+        way = reading or decide([row.answer for row in rows], shared)
+        questions += [
+            Question(answer.where, subject, text, answer.options, answer.gold(way)) for subject, text, answer in rows
+        ]
+    return questions
+
+
+def _tables(source: str | Rows, split: str) -> list[Table]:
     if isinstance(source, str) and Path(source, "all").is_dir():  # The hub's MMLU has a subset of all subjects.
         source += ":all"
     splits = resolve(source, _COLUMNS, HUB_NAMES)
     if split == "test":
-        tables = tables_to_test(splits, source)
-    elif isinstance(source, str) and (files := _dev_files_beside(Path(source).expanduser())):
-        tables = [file_table(file, _COLUMNS) for file in files]
-    else:
-        tables = splits.get(split, [])
-    return [question for table in tables for question in _read(table)]
+        return tables_to_test(splits, source)
+    if isinstance(source, str) and (files := _dev_files_beside(Path(source).expanduser())):
+        return [file_table(file, _COLUMNS) for file in files]
+    return splits.get(split, [])
 
 
 def _dev_files_beside(path: Path) -> list[Path]:
@@ -61,23 +75,21 @@ def _dev_files_beside(path: Path) -> list[Path]:
     return []
 
 
-def _read(table: Table) -> list[Question]:
+def _read(table: Table) -> list[_Row]:
     path = table.path
     named = _MMLU_FILE.fullmatch(path.name) if path else None
     subject = named["subject"] if named else ""
     if path and format_of(path) == "csv" and not _has_header(path):
-        questions = [
-            _question(row.where, subject, row.cells[0], row.cells[1:-1], row.cells[-1]) for row in csv_rows(path)
-        ]
-        if odd := next((item for item in questions if len(item.options) != len(questions[0].options)), None):
+        rows = [_row(row.where, subject, row.cells[0], row.cells[1:-1], row.cells[-1]) for row in csv_rows(path)]
+        if odd := next((row.answer for row in rows if len(row.answer.options) != len(rows[0].answer.options)), None):
             raise UserError(
                 f"{odd.where} has another number of cells than the first row. Add the missing ones or quote commas."
             )
     else:
-        questions = [_from_record(record, subject) for record in table.records]
-    if not questions:
+        rows = [_from_record(record, subject) for record in table.records]
+    if not rows:
         raise UserError(f"{table.name} holds no questions. Fill it, or remove it.")
-    return questions
+    return rows
 
 
 def _has_header(path: Path) -> bool:
@@ -85,7 +97,7 @@ def _has_header(path: Path) -> bool:
     return any(keys.intersection(_QUESTION) and keys.intersection(map(column_key, _ANSWER)) for keys in rows)
 
 
-def _from_record(record: Record, subject: str) -> Question:
+def _from_record(record: Record, subject: str) -> _Row:
     question, answer, listed = record.column(*_QUESTION), record.column(*_ANSWER), record.column(*_OPTIONS)
     options = record.get(listed) if listed else _lettered(record)
     labels = options.get("label", list(options)) if isinstance(options, dict) else []
@@ -94,10 +106,7 @@ def _from_record(record: Record, subject: str) -> Question:
     if not (question and answer and isinstance(options, list) and all(isinstance(option, str) for option in options)):
         raise UserError(f'{record.where} needs a "question", a list of "choices" (or columns A, B, …) and an "answer".')
     subject = record.get("subject") or record.get("category") or subject
-    gold = record.text(answer)
-    if gold in labels:  # they may count from 1, as some of ARC's do
-        gold = str(labels.index(gold))
-    return _question(record.where, str(subject), record.text(question), options, gold)
+    return _row(record.where, str(subject), record.text(question), options, record.text(answer), labels or ())
 
 
 def _lettered(record: Record) -> list:
@@ -109,16 +118,7 @@ def _lettered(record: Record) -> list:
     return filled
 
 
-def _question(where: str, subject: str, text: str, options: Sequence[str], answer: str) -> Question:
-    if not text.strip() or len(options) < 2:
+def _row(where: str, subject: str, text: str, options: Sequence[str], answer: str, labels: Sequence[str] = ()) -> _Row:
+    if not text.strip() or len(options) < 2 or not answer.strip():
         raise UserError(f"{where} needs a question, at least two options and the answer, in that order.")
-    names, answer = letters(len(options)), answer.strip()
-    # A number is an index from 0, as on the hub; failing that, the answer may be an option's own text.
-    spellings = chain(enumerate(names), ((index, str(index)) for index in range(len(options))))
-    gold = next((index for index, spelling in spellings if spelling == answer.upper()), None)
-    if gold is None and (answer.isdigit() or list(options).count(answer) != 1):
-        raise UserError(
-            f"{where}: the answer {answer[:40]!r} names none of its {len(options)} options. "
-            f"Write a letter from A to {names[-1]}, or an index from 0 to {len(options) - 1}."
-        )
-    return Question(where, subject, text, tuple(options), list(options).index(answer) if gold is None else gold)
+    return _Row(subject, text, Answer(where, answer.strip(), tuple(options), tuple(labels)))

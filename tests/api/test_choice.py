@@ -9,10 +9,10 @@ from rlvr.files import read_rows
 from rlvr.model.tree import Tree
 from tests import tiny
 
-CSV = 'What is 1 + 1?,1,2,3,"4, surely",B\n"Pick\none",None,NA,007,d,C\n'
+CSV = 'What is 1 + 1?,1,2,3,"4, surely",B\n"Pick\none",None,NA,007,d,A\n'
 ROWS = [
     {"question": "What is 1 + 1?", "choices": ["1", "2", "3", "4, surely"], "answer": 1, "subject": "easy_sums"},
-    {"question": "Pick\none", "choices": ["None", "NA", "007", "d"], "answer": 2, "subject": "easy_sums"},
+    {"question": "Pick\none", "choices": ["None", "NA", "007", "d"], "answer": 0, "subject": "easy_sums"},
 ]
 
 
@@ -42,7 +42,7 @@ def test_every_layout_gives_the_same_rows(choice):
     first, *others = (
         rows(choice(data, "--json")) for data in ("mmlu", "mmlu/test/easy_sums_test.csv", "rows.jsonl", "hub")
     )
-    assert [row["gold"] for row in first] == ["B", "C"]
+    assert [row["gold"] for row in first] == ["B", "A"]
     assert others == [first] * 3
 
 
@@ -91,6 +91,15 @@ def test_a_dominant_letter_is_warned_of_and_an_adapter_is_paired(choice, random_
 def test_bad_input_never_shrinks_n(content, flags, words, choice):
     Path("bad.csv").write_text(content)
     choice("bad.csv", *flags).fails_with(*words)
+
+
+def test_an_ambiguous_answer_is_refused_until_the_flag_settles_it(choice):
+    Path("blood.csv").write_text("Which group?,B,A,AB,O,A\n")
+    refused = choice("blood.csv")
+    refused.fails_with("row 1", "--answer-is letter or --answer-is text")
+    assert "Loading" not in refused.err
+    golds = [rows(choice("blood.csv", "--answer-is", way, "--json"))[0]["gold"] for way in ("letter", "text")]
+    assert golds == ["A", "B"]
 
 
 def test_labels_that_count_from_one_are_followed_and_a_skipped_letter_is_refused(choice):
