@@ -20,6 +20,7 @@ def contamination(options: ContaminationOptions) -> Contamination:
     job = resolve(options, needs_model=False)
     options, splits, alike = job.options, open_splits(job), False
     problems, named = splits.test[: options.limit], str(options.corpus or "")
+    size = None
     if named in BUILT_IN:
         corpus = documents(load_test(named), ("train", "validation", "test"))
     elif named:
@@ -30,7 +31,9 @@ def contamination(options: ContaminationOptions) -> Contamination:
         if not splits.train:
             raise UserError(f"{job.settings.data} has no train split to search. Name one with --corpus or --run.")
         corpus, alike = documents(splits), templated(splits.train)
-    hits = {hit.index: asdict(hit) for hit in find_overlap([p.wording for p in problems], track(corpus, "Searching"))}
+        size = len(splits.train) + len(splits.validation)
+    found = find_overlap([problem.wording for problem in problems], track(corpus, "Searching", size))
+    hits = {hit.index: asdict(hit) for hit in found}
     rows = [
         {"index": index, "id": problem.id, "question": problem.question, "flagged": index in hits} | hits.get(index, {})
         for index, problem in enumerate(problems)

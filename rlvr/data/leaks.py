@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from rlvr.console import track
 from rlvr.data.corpus import Document
 from rlvr.data.overlap import Overlap, find_overlap
 from rlvr.types import Problem, Splits
@@ -11,7 +12,8 @@ COPIES = ("exact", "copy")
 
 def leaks(test: Sequence[Problem], splits: Splits) -> list[Overlap]:
     """Test problems that training saw. In data made from templates, only true copies count."""
-    hits = find_overlap([problem.wording for problem in test], documents(splits))
+    corpus = track(documents(splits), "Checking for overlap", len(splits.train) + len(splits.validation))
+    hits = find_overlap([problem.wording for problem in test], corpus)
     copies = [hit for hit in hits if hit.kind in COPIES]
     return copies if len(copies) < len(hits) and templated(splits.train) else hits
 

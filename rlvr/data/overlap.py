@@ -2,27 +2,25 @@
 
 The test items are indexed and the corpus streams past, so memory does not grow with the corpus. Overlap is
 measured against the test item, in one stretch of one document: a copy counts however long the text around
-it, and phrases scattered through a book do not add up to one.
+it, and phrases scattered through a book do not add up to one. Token sequences are kept as their 64-bit hashes.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Literal
 
+from rlvr.console import track
 from rlvr.data.corpus import Document
+from rlvr.data.run_index import RUN, Hits, RunIndex, runs_of
 from rlvr.data.words import OPERATORS, Words
 
 Kind = Literal["exact", "copy", "numbers changed", "partial"]
-Tokens = tuple[str, ...]
 
-RUN = 8
-"""Texts are compared by runs of this many tokens. An item of fewer words must match whole, numbers too."""
-PARTIAL_SHARE = 0.5
-PARTIAL_RUNS = 5
-STOCK_ITEMS = 5
-"""A run in more differently worded test items than this is a stock phrase."""
+BATCH_CHARACTERS = 2**15
+"""The index is asked about this much text at once."""
 QUOTABLE_TOKENS = 4
 """An item shorter than this turns up by chance inside sentences, so it must fill a line."""
 
@@ -45,19 +43,17 @@ class Overlap:
 def find_overlap(questions: Sequence[str], corpus: Iterable[Document]) -> list[Overlap]:
     """The strongest hit for each flagged question, in the questions' order. The first of equals wins."""
     search = _Search(questions)
-    for document in corpus:
-        search.scan(document)
+    for batch in _batches(corpus):
+        search.scan(batch)
     return [search.best[index] for index in sorted(search.best)]
 
 
-@dataclass(eq=False)
+@dataclass(slots=True)
 class _Wording:
     """The test items that differ only in their numbers. A template's many items cost as much as one."""
 
     length: int
     items: list[int] = field(default_factory=list)
-    own_runs: int = 0
-    """How many of its runs are not stock phrases."""
     found: tuple[int, float] = (0, 0.0)
     """The strength and share that all its items have reached, so weaker matches can be passed over."""
 
@@ -66,76 +62,97 @@ class _Search:
     def __init__(self, questions: Sequence[str]) -> None:
         self.best: dict[int, Overlap] = {}
         self.verbatim: dict[str, list[int]] = defaultdict(list)
-        self.copies: dict[Tokens, list[int]] = defaultdict(list)
-        self.wordings: dict[Tokens, _Wording] = {}
+        self.copies: dict[int, list[int]] = defaultdict(list)
+        self.drawn: set[int] = set()
+        """The tokens of items that hold a drawing. Their copies must have the same symbols too."""
+        self.by_words: dict[int, _Wording] = {}
         self.short_lengths: dict[str, set[int]] = defaultdict(set)
-        for index, question in enumerate(questions):
+        self.index = RunIndex(self._enter(questions))
+        self.wordings = list(self.by_words.values())
+        # A whole wording is looked for only where its rarest run, its anchor, turns up.
+        self.anchors: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for wording, (run, offset) in zip(self.wordings, self.index.rarest, strict=True):
+            if (offset, wording.length) not in self.anchors[run]:
+                self.anchors[run].append((offset, wording.length))
+
+    def _enter(self, questions: Sequence[str]) -> Iterator[list[int]]:
+        """Files each question, and yields the runs of each new wording. One of few words must match whole."""
+        for index, question in enumerate(track(questions, "Indexing the test problems", len(questions))):
             words = Words(question)
             self.verbatim[question.strip()].append(index)
-            self.copies[words.tokens].append(index)
-            if words.word_count >= RUN:
-                self.wordings.setdefault(words.masked, _Wording(len(words.masked))).items.append(index)
-            elif words.tokens:
+            if not words.tokens:
+                continue
+            key = hash(words.tokens)
+            if words.has_drawing:
+                self.drawn.add(key)
+                key = hash((key, *words.symbols(0, len(words.tokens))))
+            self.copies[key].append(index)
+            if words.word_count < RUN:
                 self.short_lengths[words.tokens[0]].add(len(words.tokens))
+                continue
+            wording = self.by_words.setdefault(hash(words.masked), _Wording(len(words.masked)))
+            if not wording.items:
+                yield runs_of(words.masked)
+            wording.items.append(index)
 
-        # A whole wording is looked for only where its rarest run, its anchor, turns up.
-        self.anchors: dict[Tokens, set[tuple[int, int]]] = defaultdict(set)
-        self.owners: dict[Tokens, list[_Wording]] = defaultdict(list)
-        users = Counter(run for masked in self.wordings for run in set(_runs(masked)))
-        most_users = min(STOCK_ITEMS, max(2, len(self.wordings) // 2))
-        for masked, wording in self.wordings.items():
-            runs = list(_runs(masked))
-            anchor = min(runs, key=users.__getitem__)
-            self.anchors[anchor].add((runs.index(anchor), wording.length))
-            for run in set(runs):
-                if users[run] <= most_users:
-                    self.owners[run].append(wording)
-                    wording.own_runs += 1
+    def scan(self, batch: Sequence[Document]) -> None:
+        texts = [Words(document.text) for document in batch]
+        all_runs = [runs_of(words.masked) for words in texts]
+        for document, words, runs, shared in zip(batch, texts, all_runs, self.index.shared(all_runs), strict=True):
+            if (text := document.text.strip()) and (items := self.verbatim.pop(text, None)):
+                start = document.text.index(text)
+                self._offer(items, "exact", 1.0, document, start, start + len(text))
+            self._find_short(document, words)
+            for start, length in self._anchored(runs):
+                self._check_whole(document, words, start, start + length)
+            for number, hits in shared.items():
+                self._check_partial(document, words, number, hits)
 
-    def scan(self, document: Document) -> None:
-        words = Words(document.text)
-        if (text := document.text.strip()) and (items := self.verbatim.pop(text, None)):
-            start = document.text.index(text)
-            self._offer(items, "exact", 1.0, document, start, start + len(text))
-        self._find_short(document, words)
-        shared: dict[_Wording, list[tuple[int, Tokens]]] = defaultdict(list)
-        for position, run in enumerate(_runs(words.masked)):
-            for offset, length in self.anchors.get(run, ()):
-                if position >= offset:
-                    self._check_whole(document, words, position - offset, position - offset + length)
-            for wording in self.owners.get(run, ()):
-                shared[wording].append((position, run))
-        for wording, hits in shared.items():
-            self._check_partial(document, words, wording, hits)
+    def _anchored(self, runs: list[int]) -> Iterable[tuple[int, int]]:
+        """Where a whole wording may start, and its length. A template's anchors point to the same few places."""
+        anchors = self.anchors
+        return {
+            (position - offset, length): None
+            for position, run in enumerate(runs)
+            if run in anchors
+            for offset, length in anchors[run]
+            if 0 <= position - offset < len(runs) + RUN - length
+        }
 
     def _find_short(self, document: Document, words: Words) -> None:
         if not self.short_lengths:
             return
         for start, token in enumerate(words.tokens):
             for length in self.short_lengths.get(token, ()):
-                tokens = words.tokens[start : start + length]
-                if tokens in self.copies and _stands_alone(words, start, start + len(tokens)):
-                    span = _span(words, start, start + len(tokens))
-                    self._offer(self.copies.pop(tokens), "copy", 1.0, document, *span)
+                end = min(start + length, len(words.tokens))
+                key = hash(words.tokens[start:end])
+                if (key in self.copies or key in self.drawn) and _stands_alone(words, start, end):
+                    self._check_copy(document, words, start, end)
+
+    def _check_copy(self, document: Document, words: Words, start: int, end: int) -> None:
+        keys = [key := hash(words.tokens[start:end])]
+        if key in self.drawn:  # the symbols around the match may be the item's, or the document's
+            before, between, after = words.symbols(start, end)
+            keys += [hash((key, left, between, right)) for left, right in product((before, ""), (after, ""))]
+        for key in keys:
+            if items := self.copies.pop(key, None):
+                self._offer(items, "copy", 1.0, document, *_span(words, start, end))
 
     def _check_whole(self, document: Document, words: Words, start: int, end: int) -> None:
-        wording = self.wordings.get(words.masked[start:end])
-        if wording is None or end > len(words.tokens) or _in_longer_sum(words, start, end):
+        wording = self.by_words.get(hash(words.masked[start:end]))
+        if wording is None or _in_longer_sum(words, start, end):
             return
-        if items := self.copies.pop(words.tokens[start:end], None):
-            self._offer(items, "copy", 1.0, document, *_span(words, start, end))
+        self._check_copy(document, words, start, end)
         if wording.found < (reached := (_STRENGTH["numbers changed"], 1.0)):
             wording.found = reached
             self._offer(wording.items, "numbers changed", 1.0, document, *_span(words, start, end))
 
-    def _check_partial(
-        self, document: Document, words: Words, wording: _Wording, hits: list[tuple[int, Tokens]]
-    ) -> None:
-        needed = max(PARTIAL_RUNS, PARTIAL_SHARE * wording.own_runs)
-        if len(hits) < needed or (0, min(1, len(hits) / wording.own_runs)) <= wording.found:
+    def _check_partial(self, document: Document, words: Words, number: int, hits: Hits) -> None:
+        wording, own_runs = self.wordings[number], int(self.index.own_runs[number])
+        if (0, min(1, len(hits) / own_runs)) <= wording.found:
             return
         count, start, end = _densest(hits, reach=2 * wording.length)
-        if count >= needed and (0, share := count / wording.own_runs) > wording.found:
+        if count >= self.index.needed[number] and (0, share := count / own_runs) > wording.found:
             wording.found = 0, share
             self._offer(wording.items, "partial", share, document, *_span(words, start, end))
 
@@ -149,14 +166,21 @@ class _Search:
                 self.best[index] = Overlap(index, kind, share, where, document.text[start:end])
 
 
-def _runs(tokens: Tokens) -> Iterator[Tokens]:
-    return zip(*(tokens[offset:] for offset in range(RUN)), strict=False)
+def _batches(corpus: Iterable[Document]) -> Iterator[list[Document]]:
+    batch, size = [], 0
+    for document in corpus:
+        batch.append(document)
+        size += len(document.text) + 1
+        if size >= BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
-def _densest(hits: list[tuple[int, Tokens]], reach: int) -> tuple[int, int, int]:
+def _densest(hits: Hits, reach: int) -> tuple[int, int, int]:
     """The most different runs within `reach` tokens of each other, and the tokens they span."""
     best, first = (0, 0, 0), 0
-    inside: Counter[Tokens] = Counter()
+    inside: Counter[int] = Counter()
     for position, run in hits:
         inside[run] += 1
         while position + RUN - hits[first][0] > reach or inside[hits[first][1]] > 1:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 NUMBER = "#"
 OPERATORS = frozenset("+-*/=<>^%")
@@ -17,6 +18,13 @@ _TOKEN = re.compile(
     r"|[+/=<>^%×÷−＋＝]"
     r"|(?<!\*)[-*](?=\s*[\d(])|(?<=\s)[-*](?=\s)"  # as arithmetic, not as a hyphen or emphasis
 )
+_NOT_WORDS = OPERATORS | {NUMBER}
+_UNSPACED_TOKEN = re.compile(f"[{_UNSPACED}]")
+# Quotes, LaTeX's marks and arithmetic are no sign of a drawing.
+_SYMBOL = r"""(?:[^\w\s{}$\\'"‘’“”+\-*/=<>^%]|_)"""
+_DRAWN = re.compile(rf"(?<!\S){_SYMBOL}+(?!\S)|{_SYMBOL}{{3,}}|(?<=\d)_")
+_DRAWN_SYMBOLS = 4
+_UNSEEN = re.compile(r"""[\s'"‘’“”]+""")
 _SAME_SIGN = str.maketrans("×÷−", "*/-", ",\xad")
 _NUMBER_WORDS = frozenset(
     re.findall(
@@ -42,8 +50,20 @@ class Words:
     @property
     def word_count(self) -> float:
         """Words other than numbers. A character of an unspaced script counts as half of one."""
-        words = (token for token in self.masked if token != NUMBER and token not in OPERATORS)
-        return sum(0.5 if re.match(f"[{_UNSPACED}]", word) else 1 for word in words)
+        words = len(self.masked) - sum(map(_NOT_WORDS.__contains__, self.masked))
+        return words if self.text.isascii() else words - sum(bool(_UNSPACED_TOKEN.match(t)) for t in self.masked) / 2
+
+    @property
+    def has_drawing(self) -> bool:
+        """Whether symbols that are no tokens carry meaning here, as a grid's blanks or a maze's walls do."""
+        return sum(map(len, _DRAWN.findall(self.text))) >= _DRAWN_SYMBOLS
+
+    def symbols(self, start: int, end: int) -> tuple[str, tuple[str, ...], str]:
+        """What stands before, between and after these tokens, less spaces, quotes and closing punctuation."""
+        spans = [(0, 0), *self.spans[max(0, start - 1) : end + 1], (len(self.text), 0)]
+        gaps = [_UNSEEN.sub("", self.text[left[1] : right[0]]) for left, right in pairwise(spans)]
+        before, *between, after = gaps[1 if start else 0 :][: end - start + 1]
+        return before.strip(".?!"), tuple(between), after.strip(".?!")
 
 
 @lru_cache(maxsize=2**15)

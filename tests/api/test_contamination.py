@@ -37,6 +37,17 @@ def test_the_demos_splits_share_no_problem(rlvr):
     assert not leaks(splits.test, splits)
 
 
+def test_a_slow_check_shows_its_progress(monkeypatch, capsys):
+    from rlvr.data.leaks import leaks
+    from rlvr.types import Problem, Splits
+
+    monkeypatch.setattr("rlvr.console.LOG_EVERY_SECONDS", 0)
+    leaks([Problem(CLEAN)], Splits((Problem(LEAKED),) * 2, (Problem("Why?"),), ()))
+    shown = capsys.readouterr().err
+    assert "Indexing the test problems: 1/1" in shown
+    assert "Checking for overlap: 3/3" in shown
+
+
 def test_a_named_corpus_is_searched_in_all_its_splits(rlvr):
     from rlvr.data import load_test
 

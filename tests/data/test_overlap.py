@@ -99,6 +99,40 @@ def test_one_copy_is_told_apart_among_a_templates_items():
     assert [hit.kind for hit in hits] == ["numbers changed"] * 7 + ["copy"] + ["numbers changed"] * 392
 
 
+def test_hits_keep_to_their_own_documents_in_a_batch_and_across_batches():
+    items = [" ".join(f"{a}{b}{c}" for c in "abcdefghijklmnopqrst") for a in "abcdefgh" for b in "abcdefgh"]
+    texts = [text for item in items for text in ("", FILLER * 20, item[:-12], "Hi.")]
+    hits = find_overlap(items, (Document(str(number), text) for number, text in enumerate(texts)))
+    assert [(hit.where, hit.excerpt) for hit in hits] == [(str(4 * n + 2), item[:-12]) for n, item in enumerate(items)]
+    assert {hit.share for hit in hits} == {10 / 13}
+
+
+def test_a_phrase_that_one_item_repeats_is_still_its_own():
+    refrain = "and the wheels on the old red bus go round and round all day, "
+    [hit] = find(refrain * 7 + "Why?", refrain * 2)
+    assert (hit.kind, hit.share) == ("partial", 14 / 15)
+
+
+@pytest.mark.parametrize("ask", ["Solve:\n{}", "Here is a puzzle for you to solve:\n{}\nGive the result alone."])
+@pytest.mark.parametrize(
+    ("drawing", "other"),
+    [
+        ("1 _ _ 4\n_ _ 2 _", "_ 1 4 _\n_ 2 _ _"),
+        ("1 . . 4\n. . 2 .", ". 1 4 .\n. 2 . ."),
+        ("1__4\n___2", "_14_\n2___"),
+        ("#####\n#..##\n#####", "#####\n##..#\n#####"),
+        ("( [ ( [ {", "( [ ( [ { ("),
+        ("■□□■", "□■■□"),
+    ],
+    ids=range(6),
+)
+def test_another_drawing_is_no_copy(ask, drawing, other):
+    item = ask.format(drawing)
+    assert "copy" not in [hit.kind for hit in find(item, ask.format(other))]
+    [hit] = find(item, ask.format(other), f"## Puzzles ##\n{item.upper().replace(' ', '  ')}\nGood luck")
+    assert (hit.kind, hit.where) == ("copy", "text 1")
+
+
 def test_a_copy_is_found_with_its_line_wherever_a_chunk_ends(write, monkeypatch):
     monkeypatch.setattr(corpus, "CHUNK_CHARACTERS", 2000)
     monkeypatch.setattr(corpus, "SHARED_CHARACTERS", 800)
