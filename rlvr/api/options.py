@@ -149,6 +149,8 @@ class AuditOptions(EvalOptions):
     """Text to compare perplexity on, as for `rlvr perplexity --data`."""
     choices: Name | None = None
     """Multiple-choice questions, as for `rlvr choice --data`."""
+    answer_is: Reading | None = None
+    """How the answers of --choices name the right option, as for `rlvr choice`."""
     samples: int | None = Field(default=None, ge=2, le=MOST_AT_ONCE)
     """Completions drawn for each problem in the pass@k check: 8 by default."""
     controls: Switch = False

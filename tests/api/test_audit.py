@@ -57,9 +57,10 @@ def test_a_no_op_adapter_is_caught(strength, rlvr, run, guesser):
 def test_controls_and_other_data_are_all_measured(rlvr, run, colours):
     rows = read_rows(colours / "test.jsonl")
     tiny.write_rows(Path("other.jsonl"), [row | {"answer": "9"} for row in rows])
-    tiny.write_rows(Path("quiz.jsonl"), [{"question": "Which?", "choices": ["a", "b"], "answer": 0}] * 4)
+    tiny.write_rows(Path("quiz.jsonl"), [{"question": "Which?", "choices": ["a", "b"], "answer": 1}] * 4)
     Path("text.txt").write_text("Plain text that the model never saw.\n" * 40)
     flags = ["--controls", "--other", "other.jsonl", "--text", "text.txt", "--choices", "quiz.jsonl", "--samples", 2]
+    flags += ["--answer-is", "index-from-1"]
     found = statuses(rlvr("audit", *flags, "--json"))
     assert "not run" not in found.values()
     assert (found["transfer"], found["random_reward"], found["format_reward"]) == ("fails", "holds", "holds")
