@@ -14,8 +14,7 @@ from typing import Literal
 
 from rlvr.console import track
 from rlvr.data.corpus import Document
-from rlvr.data.run_index import RUN, Hits, RunIndex, runs_of
-from rlvr.data.words import OPERATORS, Words
+from rlvr.data.words import OPERATORS, RUN, Hits, Words
 
 Kind = Literal["exact", "copy", "numbers changed", "partial"]
 
@@ -60,6 +59,8 @@ class _Wording:
 
 class _Search:
     def __init__(self, questions: Sequence[str]) -> None:
+        from rlvr.data.run_index import RunIndex  # NumPy would slow the start of every command
+
         self.best: dict[int, Overlap] = {}
         self.verbatim: dict[str, list[int]] = defaultdict(list)
         self.copies: dict[int, list[int]] = defaultdict(list)
@@ -92,12 +93,12 @@ class _Search:
                 continue
             wording = self.by_words.setdefault(hash(words.masked), _Wording(len(words.masked)))
             if not wording.items:
-                yield runs_of(words.masked)
+                yield words.runs
             wording.items.append(index)
 
     def scan(self, batch: Sequence[Document]) -> None:
         texts = [Words(document.text) for document in batch]
-        all_runs = [runs_of(words.masked) for words in texts]
+        all_runs = [words.runs for words in texts]
         for document, words, runs, shared in zip(batch, texts, all_runs, self.index.shared(all_runs), strict=True):
             if (text := document.text.strip()) and (items := self.verbatim.pop(text, None)):
                 start = document.text.index(text)

@@ -7,19 +7,12 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-RUN = 8
-"""Texts are compared by runs of this many tokens."""
+from rlvr.data.words import Hits
+
 PARTIAL_SHARE = 0.5
 PARTIAL_RUNS = 5
 STOCK_ITEMS = 5
 """A run in more of the texts than this is a stock phrase."""
-
-Hits = list[tuple[int, int]]
-"""Runs of a document, each after its position."""
-
-
-def runs_of(tokens: Sequence[str]) -> list[int]:
-    return list(map(hash, zip(*[tokens[offset:] for offset in range(RUN)], strict=False)))
 
 
 class RunIndex:

@@ -5,6 +5,11 @@ import unicodedata
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
+Hits = list[tuple[int, int]]
+"""Some of a text's runs, each after its position."""
+
+RUN = 8
+"""Texts are compared by runs of this many tokens."""
 NUMBER = "#"
 OPERATORS = frozenset("+-*/=<>^%")
 
@@ -46,6 +51,11 @@ class Words:
     def spans(self) -> list[tuple[int, int]]:
         """Where each token stands in the text. Only a match needs this."""
         return [match.span() for match in _TOKEN.finditer(self.text)]
+
+    @property
+    def runs(self) -> list[int]:
+        """The hash of each run of masked tokens."""
+        return list(map(hash, zip(*[self.masked[offset:] for offset in range(RUN)], strict=False)))
 
     @property
     def word_count(self) -> float:
