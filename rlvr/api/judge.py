@@ -66,7 +66,12 @@ def _read(options: JudgeOptions) -> PairFile:
             f"{options.data} already holds both answers, so --adapter would do nothing. Drop it, or pass "
             "a file of prompts alone."
         )
-    return file
+    first_of_each: dict[tuple[object, ...], Pair] = {}
+    for pair in file.pairs:
+        first_of_each.setdefault((pair.question, pair.first, pair.second), pair)
+    if repeats := len(file.pairs) - len(first_of_each):
+        note(f"{repeats:,} row(s) repeat an earlier one. Each distinct pair counts once.")
+    return replace(file, pairs=tuple(first_of_each.values()))
 
 
 def _open_judge(job: Job[JudgeOptions]) -> Judge:

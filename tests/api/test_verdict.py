@@ -49,3 +49,8 @@ def test_errors_count_against_a_change_in_either_direction(failures, rests, lose
     """Six disagreements on one side are the fewest that are significant."""
     rows = [{loser: {"correct": False, "error": at < failures}, winner: {"correct": True}} for at in range(10)]
     assert (paired(rows).rests_on_errors, paired(rows).significant) == (rests, not rests)
+
+
+def test_the_judge_counts_a_repeated_pair_once(rlvr, random_model):
+    pairs = [{"question": "Why?", "answer_a": "So.", "answer_b": "So."}] * 5
+    assert library.judge(data=pairs, judge=random_model)["n"] == 1
