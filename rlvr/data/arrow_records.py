@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from rlvr.data import limits
 from rlvr.data.record import Number, Record, as_field
 from rlvr.data.text import open_bytes
 from rlvr.errors import UserError
@@ -11,14 +12,16 @@ from rlvr.errors import UserError
 BATCH_ROWS = 256
 
 
-def parquet_records(path: Path) -> Iterator[Record]:
+def parquet_records(path: Path, any_size: bool = False) -> Iterator[Record]:
     import pyarrow
     import pyarrow.parquet
 
     with open_bytes(path) as file:
         try:
-            batches = pyarrow.parquet.ParquetFile(file).iter_batches(BATCH_ROWS, use_threads=False)
-            yield from arrow_records(batches, str(path))
+            table = pyarrow.parquet.ParquetFile(file)
+            if not any_size and table.metadata.num_rows > limits.ROWS:
+                raise limits.too_many(path, limits.ROWS, "rows")
+            yield from arrow_records(table.iter_batches(BATCH_ROWS, use_threads=False), str(path))
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise UserError(
                 f"{path} is not a readable Parquet file ({str(error).strip()[:120]}). "

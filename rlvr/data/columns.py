@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from rlvr.console import note, warn
 from rlvr.data import chat
+from rlvr.data.backslashes import lost_command
 from rlvr.data.golds import as_json, gold_in
 from rlvr.data.layout import ANSWER_COLUMNS, QUESTION_COLUMNS, Layout, RowFunction
 from rlvr.data.record import Record, as_field, column_key
@@ -39,6 +40,8 @@ def read_entries(records: Sequence[Record], layout: Layout) -> list[Entry]:
     question = layout.question_in(first)
     answer = layout.answer_in(first, question)
     layout.warn_of_unseen(first, question, answer)
+    if layout.reader > 1:
+        _check_backslashes(records, question, answer)
     problems = _problems(records, layout, question, answer)
     return [Entry(problem, "answer", record) for problem, record in zip(problems, records, strict=True)]
 
@@ -60,7 +63,7 @@ def _transformed(records: Sequence[Record], to_problem: RowFunction, layout: Lay
             )
         changed = {name: value for name, value in made.items() if name not in row or repr(value) != repr(row[name])}
         written |= changed
-        kept.append(Record(record.where, record.fields | as_field(changed), row | changed))
+        kept.append(replace(record, fields=record.fields | as_field(changed), given=row | changed))
     if len(kept) < len(records):
         note(f"to_problem leaves out {len(records) - len(kept):,} of {len(records):,} rows.")
     named = Record("", written).column
@@ -98,6 +101,21 @@ def _problems(records: Sequence[Record], layout: Layout, question: str | None, a
             structure,
             Origin(record.where, answer),
         )
+
+
+def _check_backslashes(records: Sequence[Record], question: str | None, answer: str | None) -> None:
+    """Text that has passed through a Python string, in memory or on its way to a file, cannot be put right."""
+    for column in filter(None, (answer, question)):
+        for record in records:
+            if isinstance(text := record.get(column), str) and (command := lost_command(text)):
+                message = (
+                    f'{record.where}: "{column}" has a control character in place of the start of {command}. '
+                    'In Python, write LaTeX in a raw string: r"...".'
+                )
+                if column == answer:
+                    raise UserError(message)
+                warn(message)
+                break
 
 
 def _chat_in_template(record: Record, layout: Layout) -> str | None:

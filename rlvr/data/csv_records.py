@@ -5,26 +5,18 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from rlvr.console import note
 from rlvr.data import limits
-from rlvr.data.record import Record, column_key
+from rlvr.data.grid import Row, filled, from_header, grid_records
+from rlvr.data.quoting import check_commas, check_quotes
+from rlvr.data.record import Record
 from rlvr.data.text import open_text
 from rlvr.errors import UserError
 
 _LINES_SAMPLED = 200
-_ROWS_ABOVE_HEADER = 30
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    where: str
-    """Such as "file.csv, row 7", numbered as a spreadsheet shows it."""
-    cells: list[str]
 
 
 def csv_rows(path: Path) -> Iterator[Row]:
@@ -37,11 +29,13 @@ def csv_rows(path: Path) -> Iterator[Row]:
             sample, separators = sample[1:], declared[1]
         else:
             separators = "\t,;|" if ".tsv" in path.name.lower() else ",;\t|"
-        number = 0
+        dialect, number = _dialect(sample, separators), 0
+        taken: list[str] = []
         try:
-            for number, cells in enumerate(csv.reader(chain(sample, lines), **_dialect(sample, separators)), 1):
-                if _filled(cells) and not (len(cells) == 1 and re.fullmatch(r"```\w*", cells[0])):
-                    yield Row(f"{path}, row {number}", cells)
+            for number, cells in enumerate(csv.reader(_copied(chain(sample, lines), taken), **dialect), 1):
+                if filled(cells) and not (len(cells) == 1 and re.fullmatch(r"```\w*", cells[0])):
+                    yield Row(f"{path}, row {number}", cells, dialect["delimiter"], "".join(taken))
+                taken.clear()
         except csv.Error as error:
             where = f"{path}, row {number + 1}"
             if "field limit" in str(error):
@@ -52,31 +46,16 @@ def csv_rows(path: Path) -> Iterator[Row]:
             ) from None
 
 
-def csv_records(path: Path, expected: Collection[str] = ()) -> Iterator[Record]:
-    """The rows under the header. `expected` column names help to tell the header from lines above it."""
-    rows = csv_rows(path)
-    top = list(islice(rows, _ROWS_ABOVE_HEADER))
-    if not top:
-        return
-    keys = {column_key(name) for name in expected}
-    start = _header_index(top, keys)
-    header = top[start]
-    names = _names(header, keys)
-    named = max(index for index, cell in enumerate(header.cells, 1) if cell.strip())
-    if start:
-        note(f"{header.where} is the header; skipped {start} row{'s' * (start > 1)} above it.")
-    for row in chain(top[start + 1 :], rows):
-        if row.cells == header.cells:
-            note(f"{row.where} repeats the header; skipped it.")
-        elif len(row.cells) > len(names) and _filled(row.cells[named:]):
-            raise UserError(
-                f"{row.where} has {len(row.cells)} cells, but the header has {len(names)}. "
-                "Put quotes around any cell that holds the separator."
-            )
-        else:
-            # A spreadsheet can pad every row with thousands of empty columns.
-            width = len(names) if _filled(row.cells[named:]) else named
-            yield Record(row.where, dict(zip_longest(names[:width], row.cells[:width], fillvalue="")))
+def csv_records(path: Path, expected: Collection[str] = (), reader: int = 2) -> Iterator[Record]:
+    rows = from_header(check_quotes(csv_rows(path), reader), expected)
+    return grid_records(check_commas(rows, reader), expected)
+
+
+def _copied(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
+    """`csv` does not tell which cells stood in quotes, or which lines made a row."""
+    for line in lines:
+        taken.append(line)
+        yield line
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
@@ -113,31 +92,3 @@ def _regularity(sample: list[str], dialect: dict[str, Any]) -> float:
                 widths[len(cells)] += reader.line_num - lines_read
             lines_read = reader.line_num
     return max(widths.values(), default=0)
-
-
-def _filled(cells: Iterable[str]) -> int:
-    return sum(1 for cell in filter(None, cells) if cell.strip())
-
-
-def _header_index(top: list[Row], keys: set[str]) -> int:
-    known = [len(keys.intersection(map(column_key, row.cells))) for row in top]
-    if max(known) >= 2:
-        return next(index for index, count in enumerate(known) if count >= 2)
-    usual = Counter(_filled(row.cells) for row in reversed(top)).most_common(1)[0][0]
-    return next(
-        index
-        for index, row in enumerate(top)
-        if _filled(row.cells) >= usual - (not row.cells[0].strip())  # pandas leaves its index column unnamed
-    )
-
-
-def _names(header: Row, keys: set[str]) -> list[str]:
-    names: dict[str, str] = {}
-    for number, cell in enumerate(header.cells, 1):
-        name = cell.strip() or f"column {number}"
-        while (key := column_key(name)) in names:
-            if key in keys:
-                raise UserError(f'{header.where} has two columns named "{name}". Rename one.')
-            name = f"{name} ({number})"
-        names[key] = name
-    return list(names.values())

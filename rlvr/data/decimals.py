@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from rlvr.console import note
+from rlvr.data.doubts import doubt
 from rlvr.data.record import Number
 from rlvr.errors import UserError
 
@@ -26,6 +27,22 @@ def with_decimal_points(answers: Sequence[str], places: Sequence[str], decimal: 
     return [_rewritten(answer) for answer in answers]
 
 
+def check_marks(answers: Sequence[str], places: Sequence[str], separator: str, reader: int) -> None:
+    """For a table's answers that stayed as written. Semicolons part the cells where the comma is the decimal mark."""
+    first = _first_of_each_style(answers, places)
+    if "point" in first or not (unsettled := first.get("either") or first.get("comma")):
+        return
+    place, answer = unsettled
+    fix = "Pass --decimal comma to read commas as decimal marks, or --decimal point to keep every answer as written."
+    if separator == ";":
+        doubt(
+            f'{place}: the answer "{answer}" can be read two ways, since semicolons go with decimal commas. {fix}',
+            reader,
+        )
+    elif "," in answer:
+        note(f'{place}: the comma in the answer "{answer}" is not read as a decimal mark. {fix}')
+
+
 def _amount(answer: str) -> re.Match[str] | None:
     return None if isinstance(answer, Number) else _AMOUNT.fullmatch(answer)
 
@@ -39,10 +56,15 @@ def _style(answer: str) -> Decimal | Literal["either"] | None:
     return "comma" if "," in digits and _COMMA_STYLE.fullmatch(digits) else None
 
 
-def _established(answers: Sequence[str], places: Sequence[str]) -> Decimal:
+def _first_of_each_style(answers: Sequence[str], places: Sequence[str]) -> dict[str | None, tuple[str, str]]:
     first: dict[str | None, tuple[str, str]] = {}
     for answer, place in zip(answers, places, strict=True):
         first.setdefault(_style(answer), (place, answer))
+    return first
+
+
+def _established(answers: Sequence[str], places: Sequence[str]) -> Decimal:
+    first = _first_of_each_style(answers, places)
     # Among LaTeX answers, "-2,1" lists two roots.
     if "comma" not in first or any(re.search(r"\\[a-z]{2}", answer) for answer in answers):
         return "point"

@@ -1,5 +1,6 @@
 """Any supported file as a stream of records, within the limits."""
 
+import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
@@ -9,9 +10,11 @@ from rlvr.data.arrow_records import parquet_records
 from rlvr.data.csv_records import csv_records
 from rlvr.data.json_records import json_records
 from rlvr.data.record import Record
+from rlvr.data.sheets import sheet_records
+from rlvr.data.survey import survey
 from rlvr.data.text import open_bytes
 
-Format = Literal["json", "csv", "parquet"]
+Format = Literal["json", "csv", "parquet", "xlsx"]
 
 _SUFFIXES: dict[str, Format] = {
     ".jsonl": "json",
@@ -20,6 +23,8 @@ _SUFFIXES: dict[str, Format] = {
     ".csv": "csv",
     ".tsv": "csv",
     ".parquet": "parquet",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
 }
 
 
@@ -28,27 +33,40 @@ def format_of(path: Path) -> Format | None:
     return _SUFFIXES.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def read_records(path: Path, expected: Collection[str] = (), *, any_size: bool = False) -> Iterator[Record]:
-    """Stream a file's rows.
+def read_records(
+    path: Path, expected: Collection[str] = (), *, any_size: bool = False, reader: int = 2, sheet: str | None = None
+) -> Iterator[Record]:
+    """Stream a file's rows. One that is plainly too large is refused at once.
 
-    `expected` column names help to find a CSV header below a title. `any_size` lifts the limit on the
-    file's size, for a caller that does not keep the rows.
+    `expected` column names help to find a header below a title. `any_size` is for running text, whose rows the
+    caller does not keep: it lifts the limits on the file's size, and leaves JSON's escapes as they are.
     """
     format = format_in(path)
+    counted = reader > 1 and not any_size
     if not any_size and path.stat().st_size > limits.FILE_BYTES:
         raise limits.too_large(path)
+    if counted and format in ("json", "csv"):
+        survey(path, is_json=format == "json")
     match format:
         case "json":
-            records = json_records(path)
+            records = json_records(path, reader, latex=not any_size)
         case "parquet":
-            records = parquet_records(path)
+            records = parquet_records(path, any_size=not counted)
+        case "xlsx":
+            records = sheet_records(path, expected, sheet)
         case _:
-            records = csv_records(path, expected)
+            records = csv_records(path, expected, reader)
+    return _within(records, path, math.inf if any_size else limits.FILE_BYTES, limits.ROWS if counted else math.inf)
+
+
+def _within(records: Iterator[Record], path: Path, characters: float, rows: float) -> Iterator[Record]:
     unpacked = 0
-    for record in records:
+    for number, record in enumerate(records, 1):
         unpacked += limits.checked_size(record.fields, record.where)
-        if not any_size and unpacked > limits.FILE_BYTES:
+        if unpacked > characters:
             raise limits.too_large(path)
+        if number > rows:
+            raise limits.too_many(path, limits.ROWS, "rows")
         yield record
 
 
@@ -56,6 +74,8 @@ def format_in(path: Path) -> Format:
     """By its name, or else by its first bytes."""
     with open_bytes(path) as file:
         head = file.read(64)
+    if head.startswith(b"PK\x03\x04") and b"[Content_Types].xml" in head:  # a workbook that was merely renamed
+        return "xlsx"
     if declared := format_of(path):
         return declared
     if head.startswith(b"PAR1"):

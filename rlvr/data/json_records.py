@@ -1,34 +1,60 @@
 """JSON and JSON Lines, streamed. One reader serves both, since each is often saved under the other's name."""
 
 import json
+import json.scanner
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from rlvr.console import note
-from rlvr.data import limits
+from rlvr.console import note, warn
+from rlvr.data import backslashes, limits
+from rlvr.data.doubts import doubt
 from rlvr.data.record import Number, Record
+from rlvr.data.split_names import splits_named
 from rlvr.data.text import open_text
 from rlvr.errors import UserError
 
 _BLOCK = 2**18
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
 _REMARK = re.compile(r"```\w*|(//|#).*")
+_STRING = re.compile(r'((?:[^"\\]++|\\.)*+)"', re.DOTALL)
 _LONGEST_TOKEN = len(r"\ud83d\ude00")
 
 
-def json_records(path: Path) -> Iterator[Record]:
+def json_records(path: Path, reader: int = 2, latex: bool = True) -> Iterator[Record]:
+    """With `latex`, a command that has one backslash keeps it."""
     with open_text(path) as file:
-        records = _Scanner(file, path).records()
+        records = _Scanner(file, path, reader, latex).records()
         first = list(islice(records, 2))
-        rows = _rows_inside(first[0][0].fields) if len(first) == 1 and not first[0][1] else None
-        if rows is None:
-            yield from (record for record, _ in chain(first, records))
-        else:
+        document = first[0][0].fields if len(first) == 1 and not first[0][1] else {}
+        if document and (tables := _splits_inside(document, path)):
+            for name, split in splits_named(tables).items():
+                for number, row in enumerate(tables[name], 1):
+                    yield replace(_record(f"{path}, {name}, item {number}", row), split=split)
+        elif document and (rows := _rows_inside(document)) is not None:
             yield from (_record(f"{path}, item {number}", row) for number, row in enumerate(rows, 1))
+        else:
+            yield from (record for record, _ in chain(first, records))
+
+
+def _splits_inside(document: dict[str, Any], path: Path) -> dict[str, list[Any]]:
+    """The rows under each key of {"train": [...], "test": [...]}, which may itself stand under a key."""
+    for holder in document, *(member for member in document.values() if isinstance(member, dict)):
+        if len(named := splits_named(holder)) < 2:
+            continue
+        parts = {name: _rows_inside(part) if isinstance(part, dict) else part for name, part in holder.items()}
+        tables = {name: rows for name, rows in parts.items() if isinstance(rows, list) and rows}
+        tables = {name: rows for name, rows in tables.items() if isinstance(rows[0], dict)}
+        if len(tables.keys() & named) > 1:
+            if others := [name for name in tables if name not in named]:
+                note(f"{path}: not reading {', '.join(others[:5])}{' and others' * (len(others) > 5)}.")
+            return tables
+    return {}
 
 
 def _rows_inside(document: dict[str, Any]) -> list[Any] | None:
@@ -63,21 +89,30 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_DECODER = json.JSONDecoder(
-    parse_int=Number,
-    parse_float=Number,
-    parse_constant=lambda name: None if name == "NaN" else Number(name),  # pandas writes a gap as NaN
-    object_pairs_hook=_object,
-    strict=False,
-)
+def _decoder() -> Any:
+    return json.JSONDecoder(
+        parse_int=Number,
+        parse_float=Number,
+        parse_constant=lambda name: None if name == "NaN" else Number(name),  # pandas writes a gap as NaN
+        object_pairs_hook=_object,
+        strict=False,
+    )
+
+
+_DECODER = _decoder()
 
 
 class _Scanner:
     """Hands the standard decoder one row at a time from a buffer that slides over the file."""
 
-    def __init__(self, file: TextIO, path: Path) -> None:
-        self.file, self.path = file, path
+    def __init__(self, file: TextIO, path: Path, reader: int, latex: bool) -> None:
+        self.file, self.path, self.reader, self.latex = file, path, reader, latex
         self.buffer, self.position, self.line = "", 0, 1
+        self.has_comments = self.has_latex = False
+        self.lenient = _decoder()
+        self.lenient.parse_string = self._string
+        # Only the scanner that is written in Python calls `parse_string`. It is slow, so few rows go through it.
+        self.lenient.scan_once = json.scanner.py_make_scanner(self.lenient)  # type: ignore[attr-defined]
 
     def records(self) -> Iterator[tuple[Record, bool]]:
         """Each row, and whether it stood in an array."""
@@ -108,15 +143,16 @@ class _Scanner:
             self._read_more()
         remark = _REMARK.match(self.buffer, self.position)
         if remark:
-            if not remark[0].startswith("`"):
-                note(f"{self.path}, line {self.line} is a comment; skipped it.")
+            if not (remark[0].startswith("`") or self.has_comments):
+                self.has_comments = True
+                note(f"{self.path}, line {self.line} is a comment; skipped it, and any later one.")
             self._advance(remark.end())
         return bool(remark)
 
     def _value(self, where: str) -> Any:
         while True:
             try:
-                value, end = _DECODER.raw_decode(self.buffer, self.position)
+                value, end = self._decode()
             except RecursionError:
                 raise limits.too_deep(where) from None
             except KeyError as error:
@@ -134,6 +170,49 @@ class _Scanner:
             else:
                 self._advance(end)
                 return value
+
+    def _decode(self) -> tuple[Any, int]:
+        try:
+            value, end = _DECODER.raw_decode(self.buffer, self.position)
+        except json.JSONDecodeError as error:
+            if not (self.latex and self.reader > 1 and "escape" in error.msg):
+                raise
+        else:
+            if not (self.latex and backslashes.SUSPECT.search(self.buffer, self.position, end)):
+                return value, end
+        return self.lenient.raw_decode(self.buffer, self.position)
+
+    def _string(self, buffer: str, start: int, strict: bool) -> tuple[str, int]:
+        if not (string := _STRING.match(buffer, start)):
+            raise json.JSONDecodeError("Unterminated string starting at", buffer, start - 1)
+        literal = string[1]
+        try:
+            meant = backslashes.doubled(literal)
+        except backslashes.Ambiguous as stretch:
+            meant = literal
+            self._doubt(
+                start,
+                rf'"{stretch}" can be read as LaTeX or as an escape of JSON. Write every backslash of LaTeX '
+                r"twice, a line break as \u000a and a tab as \u0009.",
+            )
+        if meant != literal and self.reader == 1:
+            meant = literal
+            self._doubt(start, "LaTeX with one backslash loses a letter. Write every backslash of LaTeX twice.")
+        elif meant != literal and not self.has_latex:
+            self.has_latex = True
+            warn(f"{self._place(start)} has LaTeX with one backslash, where JSON needs two. Reading all such as LaTeX.")
+        with suppress(json.JSONDecodeError):
+            return json.loads(f'"{meant}"', strict=False), string.end()
+        raise json.JSONDecodeError("Invalid \\escape in the string at", buffer, start - 1)
+
+    def _doubt(self, at: int, message: str) -> None:
+        if self.latex:
+            doubt(f"{self._place(at)}: {message}", self.reader)
+        self.latex = False  # One warning is enough.
+
+    def _place(self, at: int) -> str:
+        line = self.line + self.buffer.count("\n", self.position, at)
+        return f"{self.path}, line {line}"
 
     def _advance(self, end: int) -> None:
         self.line += self.buffer.count("\n", self.position, end)

@@ -6,6 +6,9 @@ from rlvr.errors import UserError
 
 FILE_BYTES = 2**30
 """For files whose rows are all kept in memory. Streamed text and corpora have no limit."""
+ROWS = 5_000_000
+LINES = 50_000_000
+PROMPT_CHARACTERS = 1_000_000
 ROW_CHARACTERS = 100_000_000
 FIELD_CHARACTERS = 10_000_000
 NESTING = 50
@@ -13,6 +16,19 @@ NESTING = 50
 
 def too_large(where: object) -> UserError:
     return UserError(f"{where} holds more than the limit of {FILE_BYTES:,} bytes. Use a part of it.")
+
+
+def too_many(where: object, limit: int, what: str) -> UserError:
+    return UserError(f"{where} has more than the limit of {limit:,} {what}, empty ones included. Use a part of it.")
+
+
+def check_prompt(where: str, *texts: str) -> None:
+    """A tokenizer takes hundreds of bytes a character to find that a text is too long for the model."""
+    if (size := sum(map(len, texts))) > PROMPT_CHARACTERS:
+        raise UserError(
+            f"{where} has {size:,} characters for a prompt, and the limit is {PROMPT_CHARACTERS:,}. "
+            "Shorten it, or delete the row."
+        )
 
 
 def row_too_long(where: str) -> UserError:

@@ -19,6 +19,17 @@ class Number(str):
     __slots__ = ()
 
 
+class Unclear(str):
+    """A sheet's cell that may not be what was typed. It does no harm in a column that nothing reads."""
+
+    fault: str
+
+    def __new__(cls, text: str, fault: str = "") -> "Unclear":
+        cell = super().__new__(cls, text)
+        cell.fault = fault
+        return cell
+
+
 def as_field(value: Any) -> Any:
     """A value from Python, NumPy or Arrow, as the JSON reader would give it. NaN is a gap."""
     if value is None or isinstance(value, str | bool):
@@ -64,6 +75,10 @@ class Record:
     """Strings (every number is a `Number`), booleans, None, and lists and dicts of those."""
     given: dict[str, Any] | None = None
     """The row with its native values, where the fields do not tell them."""
+    separator: str | None = None
+    """What parts the cells of a CSV file. It is empty for a sheet, and None where values have types."""
+    split: str = ""
+    """In a file that holds several."""
 
     @property
     def row(self) -> dict[str, Any]:
@@ -102,9 +117,16 @@ class Record:
         outer, _, inner = column.partition(".")
         return row[outer].get(inner)
 
+    def clear(self, name: str) -> Any:
+        """As `get`, for a value that a problem is made of."""
+        value = self.get(name)
+        if isinstance(value, Unclear):
+            raise UserError(f'{self.where}: "{name}" {value.fault}')
+        return value
+
     def text(self, name: str) -> str:
         """The single value under `name`, as written. An empty one is an error, so no row goes missing."""
-        value = self.get(name)
+        value = self.clear(name)
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
         if isinstance(value, bool):

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from rlvr.data.folders import split_files
@@ -27,11 +29,17 @@ Tables = dict[str, list[Table]]
 
 
 def resolve(
-    source: str | Rows, columns: Collection[str], hub_names: Mapping[str, str], other_names: Collection[str] = ()
+    source: str | Rows,
+    columns: Collection[str],
+    hub_names: Mapping[str, str],
+    other_names: Collection[str] = (),
+    *,
+    any_size: bool = False,
+    reader: int = 2,
 ) -> Tables:
-    """A lone file is the train split.
+    """A lone file is the train split, unless it names its own.
 
-    `columns` help to find a CSV header. `hub_names` are short for hub ids; an error offers them and `other_names`.
+    `columns` help to find a header. `hub_names` are short for hub ids; an error offers them and `other_names`.
     """
     if isinstance(source, Rows):
         return {split: [Table(str(source), source.records(split))] for split in source.splits}
@@ -39,16 +47,23 @@ def resolve(
     local = os.path.expanduser(source)  # noqa: PTH111
     exists, is_folder = os.path.exists, os.path.isdir
     folder, _, config = (local, "", "") if is_folder(local) else local.rpartition(":")
+    read = partial(read_records, expected=columns, any_size=any_size, reader=reader)
     if exists(local) and not is_folder(local):
-        files = {"train": [Path(local)]}
-    elif is_folder(folder):
-        files = split_files(Path(folder), config or None)
-    elif source in hub_names or _is_hub_id(local):
+        return _splits_in(Path(local), read(Path(local)))
+    if is_folder(folder):
+        files = split_files(Path(folder), config or None, reader)
+        if [len(paths) for paths in files.values()] == [1] and "train" in files:
+            return _splits_in(files["train"][0], read(files["train"][0]))
+        return {
+            split: [file_table(path, columns, any_size=any_size, reader=reader) for path in paths]
+            for split, paths in files.items()
+        }
+    if exists(folder) and format_of(Path(folder)) == "xlsx":
+        return _splits_in(Path(folder), read(Path(folder), sheet=config))
+    if source in hub_names or _is_hub_id(local):
         return hub_tables(hub_names.get(source, source))
-    else:
-        names = f" Built in: {', '.join([*other_names, *hub_names])}." if hub_names else ""
-        raise UserError(f"{source}: no such file or folder. --data takes a path, or a hub id as in owner/name.{names}")
-    return {split: [file_table(path, columns) for path in paths] for split, paths in files.items()}
+    names = f" Built in: {', '.join([*other_names, *hub_names])}." if hub_names else ""
+    raise UserError(f"{source}: no such file or folder. --data takes a path, or a hub id as in owner/name.{names}")
 
 
 def tables_to_test(tables: Tables, source: str | Rows) -> list[Table]:
@@ -60,8 +75,28 @@ def tables_to_test(tables: Tables, source: str | Rows) -> list[Table]:
     return tables["test"]
 
 
-def file_table(path: Path, columns: Collection[str]) -> Table:
-    return Table(str(path), read_records(path, columns), path)
+def file_table(path: Path, columns: Collection[str], *, any_size: bool = False, reader: int = 2) -> Table:
+    """One split of several. It stays unopened until its rows are asked for."""
+
+    def records() -> Iterator[Record]:
+        for record in read_records(path, columns, any_size=any_size, reader=reader):
+            if record.split:
+                raise UserError(f"{path} holds splits of its own, and so does its folder. Pass the file alone.")
+            yield record
+
+    return Table(str(path), records(), path)
+
+
+def _splits_in(path: Path, records: Iterator[Record]) -> Tables:
+    # Any other name may be that of plain text, or of a table with no header, which the caller reads its own way.
+    first = next(records, None) if format_of(path) in ("json", "xlsx") else None
+    records = chain([first], records) if first else records
+    if not (first and first.split):
+        return {"train": [Table(str(path), records, path)]}
+    splits: dict[str, list[Record]] = {}
+    for record in records:
+        splits.setdefault(record.split, []).append(record)
+    return {split: [Table(f"{path}, {split}", iter(rows))] for split, rows in splits.items()}
 
 
 def hub_tables(name: str) -> Tables:

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from rlvr.data.folders import SPLIT_NAMES
 from rlvr.data.record import Record, as_field, as_native
+from rlvr.data.split_names import SPLIT_NAMES
 from rlvr.errors import UserError
 from rlvr.files import digest
 

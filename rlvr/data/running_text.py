@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from rlvr.data.formats import format_of, read_records
-from rlvr.data.record import Record
-from rlvr.data.resolve import Table, resolve, tables_to_test
+from rlvr.data.formats import format_of
+from rlvr.data.resolve import resolve, tables_to_test
 from rlvr.data.rows import Rows
 from rlvr.data.text import open_text
 from rlvr.errors import UserError
@@ -16,7 +15,7 @@ PIECE = 2**14
 
 def read_text(source: str | Rows, limit: int | None = None) -> Iterator[str]:
     """The first `limit` lines or rows."""
-    tables = tables_to_test(resolve(source, ["text"], HUB_NAMES), source)
+    tables = tables_to_test(resolve(source, ["text"], HUB_NAMES, any_size=True), source)
     path = tables[0].path if len(tables) == 1 else None
     if path and not format_of(path):
         with open_text(path) as file:
@@ -25,12 +24,8 @@ def read_text(source: str | Rows, limit: int | None = None) -> Iterator[str]:
                 lines += piece.endswith("\n")
                 yield piece
         return
-    for record in islice(chain.from_iterable(map(_records_of_any_size, tables)), limit):
+    for record in islice(chain.from_iterable(table.records for table in tables), limit):
         text = record.get("text")
         if not isinstance(text, str):
             raise UserError(f'{record.where} has no "text" column. Add one, or pass a plain text file.')
         yield text if text.endswith("\n") else text + "\n"
-
-
-def _records_of_any_size(table: Table) -> Iterator[Record]:
-    return read_records(table.path, ["text"], any_size=True) if table.path else table.records

@@ -4,20 +4,22 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain, islice
+from typing import TypeVar
 
 from rlvr.console import note
-from rlvr.data import demo
+from rlvr.data import demo, limits
 from rlvr.data.cells import typed
 from rlvr.data.chat import completion_in
 from rlvr.data.columns import Entry, read_entries
-from rlvr.data.formats import format_in
+from rlvr.data.decimals import check_marks
 from rlvr.data.generated import generated_splits
 from rlvr.data.generator import LIBRARY, is_generated
 from rlvr.data.golds import settled
 from rlvr.data.layout import Layout
 from rlvr.data.mixing import Mix, mixed
-from rlvr.data.resolve import Table, Tables, hub_tables, resolve, tables_to_test
+from rlvr.data.resolve import Table, hub_tables, resolve, tables_to_test
 from rlvr.data.rows import Rows
+from rlvr.data.split_column import by_column, less_marked_test
 from rlvr.data.splitting import hold_out_test, hold_out_validation
 from rlvr.errors import UserError
 from rlvr.types import Rollout, Splits
@@ -31,6 +33,7 @@ _DEMOS = "demo", "demo-unseen"
 BUILT_IN = (*_DEMOS, *HUB_NAMES)
 VALIDATION_SIZE = 200
 _USUAL_LAYOUT = Layout()
+T = TypeVar("T")
 
 
 def load_splits(
@@ -42,7 +45,7 @@ def load_splits(
         return mixed(source, lambda each: load_splits(each, layout, validation_size=share))
     if source == "demo-unseen":
         raise UserError("demo-unseen holds only test problems. Train on --data demo, and evaluate on this.")
-    splits = _read(source, layout)
+    splits = _read(source, layout, to_train=True)
     if not (splits.train and splits.test):
         if splits.validation and splits.test:
             raise UserError(f"{source} has no train split. Add one, or pass one file to have it split.")
@@ -66,7 +69,7 @@ def load_test(source: str | Rows | Mix, layout: Layout = _USUAL_LAYOUT, trained:
 
 def load_graded(source: str | Rows, layout: Layout) -> tuple[Splits, list[Rollout]]:
     """Every row of a file, in order, as the test split, and the completion that each holds."""
-    entries = _entries(tables_to_test(resolve(source, layout.columns, {}), source), layout)
+    entries = _entries(tables_to_test(resolve(source, layout.columns, {}, reader=layout.reader), source), layout)
     splits = _as_test(entries, layout)
     return splits, [
         completion_in(entry.record, str(layout.completion_column), problem)
@@ -81,7 +84,7 @@ def _with_validation(splits: Splits, size: int) -> Splits:
     return replace(splits, train=train, validation=validation)
 
 
-def _read(source: str | Rows, layout: Layout) -> Splits:
+def _read(source: str | Rows, layout: Layout, to_train: bool = False) -> Splits:
     """The splits that the source itself has. A lone one comes back as train."""
     if source in _DEMOS:
         if layout.template or layout.to_problem or layout.opening:
@@ -92,12 +95,27 @@ def _read(source: str | Rows, layout: Layout) -> Splits:
     if isinstance(source, str) and source in HUB_NAMES:  # A built-in name outranks a folder.
         splits = hub_tables(HUB_NAMES[source])
     else:
-        splits = resolve(source, layout.columns, HUB_NAMES, (*_DEMOS, f"{LIBRARY}:TASK"))
+        splits = resolve(source, layout.columns, HUB_NAMES, (*_DEMOS, f"{LIBRARY}:TASK"), reader=layout.reader)
     entries = {split: _entries(tables, layout) for split, tables in _by_role(splits, source).items()}
+    had_train, entries = "train" in entries, _as_marked(entries, str(source), layout.reader)
+    if to_train and had_train and not entries.get("train"):
+        raise UserError(
+            f"{source} has no row to train on, since a column marks them test. Mark some train, or rename the column."
+        )
     everything = _as_test(list(chain.from_iterable(entries.values())), layout)
     problems = iter(everything.test)
     found = {split: tuple(islice(problems, len(rows))) for split, rows in entries.items()}
     return Splits(found.get("train", ()), found.get("validation", ()), found.get("test", ()), everything.kind)
+
+
+def _as_marked(entries: dict[str, list[Entry]], source: str, reader: int) -> dict[str, list[Entry]]:
+    if "test" in entries:
+        return {
+            split: rows if split == "test" else less_marked_test(rows, source, reader)
+            for split, rows in entries.items()
+        }
+    marked = by_column(entries["train"], source, reader)
+    return marked if "test" in marked else _by_role(marked, source)
 
 
 def _as_test(entries: list[Entry], layout: Layout) -> Splits:
@@ -106,27 +124,39 @@ def _as_test(entries: list[Entry], layout: Layout) -> Splits:
         raise UserError(
             f"{first.problem.origin.where} and {other.origin.where} mix code tasks with questions. Keep one kind."
         )
-    return Splits((), (), tuple(problems if first.kind == "code" else settled(problems, layout.decimal)), first.kind)
+    if first.kind == "code":
+        return Splits((), (), tuple(problems), "code")
+    read = settled(problems, layout.decimal)
+    if not layout.decimal and all(now.answer == then.answer for now, then in zip(read, problems, strict=True)):
+        for separator in sorted({entry.record.separator for entry in entries if entry.record.separator is not None}):
+            alike = [entry.problem for entry in entries if entry.record.separator == separator]
+            check_marks(
+                [each.answer for each in alike], [each.origin.where for each in alike], separator, layout.reader
+            )
+    return Splits((), (), tuple(read))
 
 
 def _entries(tables: list[Table], layout: Layout) -> list[Entry]:
     entries = []
     for table in tables:
         records = list(table.records)
-        if table.path and format_in(table.path) == "csv":
+        if records and records[0].separator is not None:
             records = typed(records)
         if not (found := read_entries(records, layout)):
             raise UserError(
                 f"{table.name} has no problems. It needs rows with a question and an answer, under those names."
             )
         entries += found
+    if layout.reader > 1:
+        for problem, _, record in entries:
+            limits.check_prompt(record.where, problem.solution, *(turn["content"] for turn in problem.messages))
     return entries
 
 
-def _by_role(tables: Tables, source: str | Rows) -> Tables:
+def _by_role(tables: dict[str, T], source: str | Rows) -> dict[str, T]:
     if len(tables) == 1:
         return {"train": next(iter(tables.values()))}
-    roles: Tables = {split: tables[split] for split in ("train", "test") if split in tables}
+    roles = {split: tables[split] for split in ("train", "test") if split in tables}
     if held_out := next((split for split in ("validation", "valid", "val", "dev") if split in tables), None):
         if "test" not in roles:
             note(f"{source} has no test split, so its {held_out} split serves as one.")

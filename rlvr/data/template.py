@@ -48,7 +48,7 @@ class Template:
             )
         if is_chat(record, column) and not bracket:
             return last_question(record, column)
-        written, value = record.get(column), record.native(column)
+        written, value = record.clear(column), record.native(column)
         if value is None or written == "":
             raise UserError(f'{record.where}: "{column}" is empty, and --template needs it. Fill it in.')
         if isinstance(written, str) and type(value) in (int, float) and not (spec or bracket or conversion):

@@ -63,7 +63,7 @@ def _encoding(sample: bytes, path: Path) -> str:
         sample, max_bytes=SAMPLE_BYTES, include_encodings=_READ + _REFUSED, compat_names=False, prefer_superset=False
     )["encoding"]
     if encoding is None:
-        raise NotText(f"{path} is not text. Save it as CSV if it is a spreadsheet, or unpack it if it is an archive.")
+        raise NotText(f"{path} is not text. Save a spreadsheet as .xlsx or CSV; if it is an archive, unpack it.")
     if encoding not in _READ:
         raise UserError(f"{path} is not UTF-8 or UTF-16, and does not look like Windows-1252. Save it as UTF-8.")
     if encoding == "cp1252":

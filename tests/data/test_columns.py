@@ -14,8 +14,9 @@ def problem(write):
 
 @pytest.fixture
 def answers(write):
-    def answers(*written, decimal=None):
-        path = write("a.csv", "question;answer\n" + "".join(f"How much?;{answer}\n" for answer in written))
+    def answers(*written, decimal=None, separator=";"):
+        content = "question;answer\n" + "".join(f"How much?;{answer}\n" for answer in written)
+        path = write("a.csv", content.replace(";", separator))
         return [problem.answer for problem in load_test(str(path), Layout(decimal=decimal)).test]
 
     return answers
@@ -90,7 +91,7 @@ def test_the_decimal_setting_settles_the_doubt(answers):
 
 def test_commas_that_are_not_decimal_marks_stay(answers):
     assert answers("1,250", "2.5") == ["1,250", "2.5"]
-    assert answers("-2,1", r"\frac{1}{2}") == ["-2,1", r"\frac{1}{2}"]
+    assert answers("-2,1", r"\frac{1}{2}", separator="\t") == ["-2,1", r"\frac{1}{2}"]
 
 
 def test_a_json_number_is_never_read_with_a_decimal_comma(problem):

@@ -31,8 +31,13 @@ def test_any_table_survives_csv(write, rows, separator, line_end, quoting, encod
     writer = csv.DictWriter(text, ["question", "answer"], delimiter=separator, lineterminator=line_end, quoting=quoting)
     writer.writeheader()
     writer.writerows(rows)
-    records = read_records(write("a.csv", text.getvalue(), encoding), ["question", "answer"])
-    assert [record.fields for record in records] == rows
+    try:
+        records = list(read_records(write("a.csv", text.getvalue(), encoding), ["question", "answer"]))
+    except UserError as error:  # Such a cell of a TSV is also what a stray quote makes of two rows.
+        assert separator == "\t" and "a quote that joins" in str(error)
+        assert all(any(mark in cell for row in rows for cell in row.values()) for mark in "\t\n")
+    else:
+        assert [record.fields for record in records] == rows
 
 
 @seeded

@@ -1,0 +1,22 @@
+"""What people call their splits, in the names of files, sheets and keys, and in a column."""
+
+from collections.abc import Iterable
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval"), "test"),
+    "dev": "dev",
+}
+_INSIDE_A_FILE = SPLIT_NAMES | dict.fromkeys(("evaluation", "holdout", "heldout"), "test")
+
+
+def splits_named(names: Iterable[str]) -> dict[str, str]:
+    """The split that each name stands for, if any. Beside "test", "eval" is validation."""
+    words = {
+        name: "".join(filter(str.isalnum, name.lower())).removesuffix("set").removesuffix("data") for name in names
+    }
+    meanings = _INSIDE_A_FILE
+    if {"test", "testing"}.intersection(words.values()):
+        meanings = meanings | dict.fromkeys(("eval", "evaluation"), "validation")
+    return {name: meanings[word] for name, word in words.items() if word in meanings}
