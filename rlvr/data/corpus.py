@@ -10,6 +10,7 @@ from rlvr.data.csv_records import csv_rows
 from rlvr.data.folders import visible_files
 from rlvr.data.formats import format_of, read_records
 from rlvr.data.record import Number
+from rlvr.data.sheets import sheet_rows
 from rlvr.data.text import NotText, open_text
 from rlvr.errors import UserError
 
@@ -51,6 +52,8 @@ def _file(path: Path) -> Iterator[Document]:
             yield from _chunks(path)
         case "csv":  # Raw rows, because the first may be data.
             yield from (Document(row.where, cell) for row in csv_rows(path) for cell in row.cells)
+        case "xlsx":
+            yield from (Document(row.where, cell) for row in sheet_rows(path) for cell in row.cells)
         case _:
             for record in read_records(path, any_size=True):
                 yield from (Document(record.where, text) for text in _strings(record.fields))
