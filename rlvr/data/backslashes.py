@@ -6,10 +6,10 @@ _COMMANDS = (
     r"[bf][a-z]+|text(?= ?\{)|text(?:bf|it|rm|tt|sf|sc|style|color|normal|degree|width|dollar|superscript)"
     r"|t(?:imes|heta|au|anh|frac|binom|ilde|riangle\w*|herefore|hinspace|frown|iny)|tag(?=\{)"
     r"|r(?:ight(?:arrows?|leftharpoons|harpoonup)?|ho|angle|floor|ceil|brace|brack|vert|Vert|times)"
-    r"|n(?:abla|otin|mid|leq|geq|less|gtr|cong|parallel|subseteq|exists|ewline|ewcommand|oindent|onumber|earrow)"
+    r"|n(?:abla|otin|leq|geq|gtr|subseteq|ewline|ewcommand|oindent|onumber|earrow)"
 )
 """Nobody means these as a control character and the rest of a word."""
-_LOOKALIKES = r"n(?:eq?|eg|u|i|ot|sim)|t(?:op?|an|ext)|rm"
+_LOOKALIKES = r"n(?:eq?|eg|u|i|ot|sim|mid|less|cong|parallel|exists)|t(?:op?|an|ext)|rm"
 """These may be a line break before "e) 5" or "u = 3", or a tab before "an"."""
 _NO_ESCAPE = r"(?![bfnrt]|u[0-9a-fA-F]{4})[a-zA-Z(){}\[\]%$,;:!|_&# ]"
 
@@ -21,7 +21,7 @@ _ESCAPE = re.compile(
 # Pandoc's rule for inline mathematics, which two prices do not meet.
 _MATHS = re.compile(r"(?<!\$)\$(?![\s$])[^$]{1,300}(?<![\s(])(?<!\\n)\$(?![\d$])")
 _STARTS_A_LINE = re.compile(r"(?:[.:;?!]|\\[nrt]) *\\\w+\0|\0(?:[.):]|[\w.]* *[-+*/]?=)")
-_IN_A_FORMULA = re.compile(r"(?:\\(?:neq|to|tan)|(?:^| )\\(?:ne|neg|nu))\0(?:[ \d(^_-]|$)")
+_IN_A_FORMULA = re.compile(r"(?:\\(?:neq|to|tan)|(?:^| )\\(?:ne|neg|nu|nmid))\0(?:[ \d(^_-]|$)")
 
 
 class Ambiguous(Exception):

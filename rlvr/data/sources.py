@@ -156,7 +156,7 @@ def _entries(tables: list[Table], layout: Layout) -> list[Entry]:
 def _by_role(tables: dict[str, T], source: str | Rows) -> dict[str, T]:
     if len(tables) == 1:
         return {"train": next(iter(tables.values()))}
-    roles = {split: tables[split] for split in ("train", "test") if split in tables}
+    roles: dict[str, T] = {split: tables[split] for split in ("train", "test") if split in tables}
     if held_out := next((split for split in ("validation", "valid", "val", "dev") if split in tables), None):
         if "test" not in roles:
             note(f"{source} has no test split, so its {held_out} split serves as one.")

@@ -121,6 +121,7 @@ def test_it_is_repaired_across_read_blocks_and_beside_correct_latex(write, monke
         *LATEX,
         *("d) 4\ne) 5", "It is $5 \ne) $6", "Let\ni = 0\nu = 1", "x = 1\neq = Eq(x, 1)", "if a:\n\top = 2", "a\tb"),
         *("$$\nu + v = 2\n$$", "x + y = 3\nu + v = 2", "One.\r\nTwo.\nothing", "\\pi \ne 1"),
+        *("there\nexists a number\nless than 5", "$a$ is\nparallel to $b$", "lo = 0\nmid = 1"),
     ],
 )
 def test_correct_json_is_left_alone(write, text, capsys):
