@@ -71,7 +71,7 @@ def _read(options: JudgeOptions) -> PairFile:
         first_of_each.setdefault((pair.question, pair.first, pair.second), pair)
     if repeats := len(file.pairs) - len(first_of_each):
         note(f"{repeats:,} row(s) repeat an earlier one. Each distinct pair counts once.")
-    return replace(file, pairs=tuple(first_of_each.values()))
+    return replace(file, pairs=list(first_of_each.values()))
 
 
 def _open_judge(job: Job[JudgeOptions]) -> Judge:

@@ -50,7 +50,7 @@ def measured_alone(checkout, tmp_path_factory):
     ]
     commands = [
         ["passk", *task, "--samples", 2, "--limit", 2],
-        ["choice", "--data", checkout / "quiz.jsonl"],
+        ["choice", "--data", checkout / "quiz.jsonl", "--answer-is", "index-from-0"],
         ["perplexity", "--data", checkout / "text.txt"],
         ["eval", *task, "--limit", 3],
         ["eval", *task],

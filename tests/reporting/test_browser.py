@@ -143,6 +143,7 @@ def test_it_follows_the_colour_scheme(visit, folder):
 
 def test_a_curve_passes_over_a_step_with_no_value(visit, folder):
     steps = read_rows(folder / "metrics.jsonl")[1:5]
+    shutil.rmtree(folder / "checkpoints")  # or their copy of the metrics would stand in
     rewards = 0.25, None, 0.5, 1.0
     write_rows(folder / "metrics.jsonl", [step | {"reward": value} for step, value in zip(steps, rewards, strict=True)])
     assert visit().locator("#training polyline").first.get_attribute("points") == "25.0,75.00 75.0,50.00 100.0,0.00"

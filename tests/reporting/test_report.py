@@ -63,12 +63,12 @@ def test_a_small_lift_is_called_noise_and_has_no_colour(rlvr, folder):
     assert '<dt>Lift</dt><dd class="">' in markup(outcome)
 
 
-def test_an_interval_above_zero_is_noise_while_the_exact_test_disagrees(rlvr, folder):
+def test_five_fixed_and_none_broken_is_noise_by_the_interval_too(rlvr, folder):
     replace_rows(folder, rows("fffff"))
     copy(folder, "same")
     outcome = rlvr("report", "--compare", "same", "--json")
     run = outcome.json["comparison"]["runs"][0]
-    assert run["lift_ci"][0] > 0
+    assert run["lift_ci"][0] == 0
     assert f'<b class="">{points(run["lift"])}</b>' in markup(outcome)
 
 

@@ -126,5 +126,5 @@ def test_the_card_of_an_unmeasured_adapter_says_so_and_keeps_a_label(folder):
     record = read_json(folder / "run.json")
     record["settings"]["data"] = "<120 rows 3fa2c1>"
     card = model_card(record, [], 1e-7)
-    assert "tuned on <120 rows 3fa2c1>" in card
+    assert "tuned on &lt;120 rows 3fa2c1&gt;" in card
     assert "has no current evaluation" in card
