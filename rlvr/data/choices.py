@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rlvr.data.choice_answers import READINGS, Answer, Reading, decide, fitting
 from rlvr.data.csv_records import csv_rows
 from rlvr.data.formats import format_of
+from rlvr.data.limits import check_prompt
 from rlvr.data.record import Record, column_key
 from rlvr.data.resolve import Table, file_table, resolve, tables_to_test
 from rlvr.data.rows import Rows
@@ -46,6 +47,8 @@ def load_questions(source: str | Rows, split: str, reading: Reading | None = Non
     shared = set(READINGS).intersection(*(fitting([row.answer for row in rows]) for rows in files + tested))
     questions = []
     for rows in files:
+        for _, text, answer in rows:
+            check_prompt(answer.where, text, *answer.options)
         way = reading or decide([row.answer for row in rows], shared)
         questions += [
             Question(answer.where, subject, text, answer.options, answer.gold(way)) for subject, text, answer in rows
