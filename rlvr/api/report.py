@@ -1,5 +1,6 @@
 """`rlvr report`: gather what one run or several have saved, compare the runs, and write one HTML page."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +11,12 @@ from rlvr.api.options import ReportOptions, takes
 from rlvr.api.resolve import configured
 from rlvr.config import several
 from rlvr.errors import UserError
-from rlvr.evaluation.stats import compare
+from rlvr.evaluation.lift import paired
 from rlvr.files import replacing
 from rlvr.model.adapter import adapter_digest
 from rlvr.reporting.page import RunReport, render
 from rlvr.reporting.page.groups import chosen_groups
-from rlvr.runs.figures import ARMS, Evaluation, lift_record
+from rlvr.runs.figures import ARMS, Attempt, EvalRow, Evaluation, Lift, lift_record
 from rlvr.runs.folder import DEFAULT, Run
 from rlvr.runs.results import WITHOUT_RUN, ResultFolder, main_evaluation, results_of
 from rlvr.runs.staleness import CORRECTED, marked, was_corrected
@@ -107,27 +108,42 @@ def _compare(runs: Sequence[RunReport]) -> Comparison:
     for run in runs:
         if run.evaluation is None or "tuned" not in run.evaluation.result:
             raise UserError(f"{run.name} has no evaluation to compare. Run `rlvr eval` on it first.")
-    shared = set.intersection(*({row["id"] for row in run.rows} for run in runs))
+    keyed = [_by_problem(run.rows) for run in runs]
+    shared = [key for key in keyed[0] if all(key in rows for rows in keyed)]
     if not shared:
         raise UserError(
             f"The evaluations of {', '.join(run.name for run in runs)} have no problem in common. "
             "Compare runs that were evaluated on the same test set."
         )
-    base, tuned = (
-        [{row["id"]: row[arm]["correct"] for row in run.rows if row["id"] in shared} for run in runs] for arm in ARMS
-    )
+    base, tuned = ([[rows[key][arm] for key in shared] for rows in keyed] for arm in ARMS)
+    clusters = [keyed[0][key].get("cluster", key[0]) for key in shared]  # format 1 kept repeats, and named no cluster
+
+    def lift(before: list[Attempt], after: list[Attempt]) -> Lift:
+        rows = zip(before, after, clusters, strict=True)
+        return lift_record(paired([{"base": a, "tuned": b, "cluster": cluster} for a, b, cluster in rows]))
+
     return {
         "n": len(shared),
         "runs": [
             {
                 "name": run.name,
                 "evaluated": len(run.rows),
-                "base": {"pass_at_1": fmean(base[index].values())},
-                "tuned": {"pass_at_1": fmean(tuned[index].values())},
-                **lift_record(compare(base[index], tuned[index])),
-                "against_first": lift_record(compare(tuned[0], tuned[index])) if index else None,
+                "base": {"pass_at_1": fmean(each["correct"] for each in base[index])},
+                "tuned": {"pass_at_1": fmean(each["correct"] for each in tuned[index])},
+                **lift(base[index], tuned[index]),
+                "against_first": lift(tuned[0], tuned[index]) if index else None,
                 "stale": run.doubts,
             }
             for index, run in enumerate(runs)
         ],
     }
+
+
+def _by_problem(rows: Sequence[EvalRow]) -> dict[tuple[str, int], EvalRow]:
+    """Rows that only a verifier tells apart share an id, and go by their order."""
+    seen: Counter[str] = Counter()
+    keyed = {}
+    for row in rows:
+        seen[row["id"]] += 1
+        keyed[row["id"], seen[row["id"]]] = row
+    return keyed

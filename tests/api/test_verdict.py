@@ -1,5 +1,6 @@
 """What keeps a verdict honest: repeated problems, related ones, and a verifier that fails."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,9 @@ def test_errors_count_against_a_change_in_either_direction(failures, rests, lose
 def test_the_judge_counts_a_repeated_pair_once(rlvr, random_model):
     pairs = [{"question": "Why?", "answer_a": "So.", "answer_b": "So."}] * 5
     assert library.judge(data=pairs, judge=random_model)["n"] == 1
+
+
+def test_a_comparison_of_runs_keeps_their_clusters(rlvr, run):
+    alone = library.evaluate(cluster_column="answer")
+    compared = library.report(compare=[shutil.copytree(run, "copy")])["comparison"]["runs"][1]
+    assert (compared["clusters"], compared["lift_ci"]) == (3, alone["lift_ci"])
