@@ -1,5 +1,6 @@
 """What training and evaluation must agree on: the problems, the prompt, the verifier, and any tools or environment."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,7 +74,7 @@ def source_of(data: object) -> str | Rows:
     """What the loaders take: a name, or the rows themselves."""
     if not isinstance(data, str | Path):
         return data if isinstance(data, Rows) else Rows(data)
-    if str(data).startswith("<") and str(data).endswith(">"):
+    if re.fullmatch(r"<\d+ rows \w+>", str(data)):
         raise UserError(
             f"The run was given its data as a Python object, {data}, which no file holds. Pass it again, "
             "as in rlvr.evaluate(data=...), or pass a file of the same rows as --data."

@@ -1,6 +1,8 @@
 """Opening what a measure is about: the task, and the weights. Whatever differs from training draws a warning."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,7 @@ from rlvr import hardware
 from rlvr.api.options import EvalOptions
 from rlvr.api.resolve import Job
 from rlvr.config import CODE, Role, Settings, build, flag, plain, several
-from rlvr.console import note, warn
+from rlvr.console import note, stderr, warn
 from rlvr.data import load_test
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Probed, Weights
@@ -30,6 +32,7 @@ _READERS = "to_problem", "env"
 def open_task(job: Job[EvalOptions], prompter: Prompter | None = None) -> Task:
     """The quick checks come first."""
     _check_trusted(job, job.settings, CODE)
+    job = _with_its_reader(job)
     splits, world = open_splits(job), open_world(job.settings, job.options.consent)
     verifier = open_verifier(job.settings, splits, job.options.consent)
     _warn_of_changed_code(job, verifier, world)
@@ -40,8 +43,8 @@ def open_task(job: Job[EvalOptions], prompter: Prompter | None = None) -> Task:
 
 
 def open_splits(job: Job[Any]) -> Splits:
-    settings, record = job.settings, job.record
-    _check_trusted(job, settings, _READERS)
+    _check_trusted(job, job.settings, _READERS)
+    settings, record = _with_its_reader(job).settings, job.record
     if record and _names_own_data(job, record):
         splits = splits_of(settings)
         if not _tests_as_trained(splits, record):
@@ -53,8 +56,7 @@ def open_splits(job: Job[Any]) -> Splits:
     sizes = record["data"] if record else None
     if sizes and len(splits.test) == sizes["train"]["n"] + sizes["validation"]["n"] + sizes["test"]["n"]:
         # The run's own file under a new path must be split as before, or its train part would be tested on.
-        again = splits_of(settings)
-        return again if record and _tests_as_trained(again, record) else splits
+        return _split_as_trained(job) or splits
     return splits
 
 
@@ -145,6 +147,22 @@ def open_weights(job: Job[Any], model: Model, adapter: Adapter | None) -> Weight
     identity = {key: value for key, value in model.record.items() if key != "name"} | {"backend": backend}
     saved = job.run.completions if job.run else job.evals / ".completions.jsonl"
     return Weights(model, adapter, backend, engine, Cached(engine, saved, identity, job.options.fresh), start)
+
+
+def _with_its_reader(job: Job[Any]) -> Job[Any]:
+    """A run of the first release reads only its own data in that release's way."""
+    inherited = job.settings.reader == 1 and "reader" not in job.chosen
+    if not (job.record and inherited) or _names_own_data(job, job.record) or _split_as_trained(job):
+        return job
+    return replace(job, settings=job.settings.model_copy(update={"reader": 2}))
+
+
+def _split_as_trained(job: Job[Any]) -> Splits | None:
+    """None unless the data is the run's own, under another name. It is only a try, so it says nothing."""
+    with suppress(UserError), stderr.capture():
+        splits = splits_of(job.settings)
+        return splits if job.record and _tests_as_trained(splits, job.record) else None
+    return None
 
 
 def _check_trusted(job: Job[Any], settings: Settings, names: Collection[str]) -> None:

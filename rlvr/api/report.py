@@ -1,7 +1,7 @@
 """`rlvr report`: gather what one run or several have saved, compare the runs, and write one HTML page."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -19,8 +19,8 @@ from rlvr.reporting.page.groups import chosen_groups
 from rlvr.runs.figures import ARMS, Attempt, EvalRow, Evaluation, Lift, lift_record
 from rlvr.runs.folder import DEFAULT, Run
 from rlvr.runs.results import WITHOUT_RUN, ResultFolder, main_evaluation, results_of
-from rlvr.runs.staleness import CORRECTED, marked, was_corrected
-from rlvr.runs.summaries import Comparison, Report
+from rlvr.runs.staleness import CORRECTED, marked, same_verifier, was_corrected
+from rlvr.runs.summaries import ComparedRun, Comparison, Report
 
 
 @takes(ReportOptions)
@@ -122,21 +122,28 @@ def _compare(runs: Sequence[RunReport]) -> Comparison:
         rows = zip(before, after, clusters, strict=True)
         return lift_record(paired([{"base": a, "tuned": b, "cluster": cluster} for a, b, cluster in rows]))
 
-    return {
-        "n": len(shared),
-        "runs": [
-            {
-                "name": run.name,
-                "evaluated": len(run.rows),
-                "base": {"pass_at_1": fmean(each["correct"] for each in base[index])},
-                "tuned": {"pass_at_1": fmean(each["correct"] for each in tuned[index])},
-                **lift(base[index], tuned[index]),
-                "against_first": lift(tuned[0], tuned[index]) if index else None,
-                "stale": run.doubts,
-            }
-            for index, run in enumerate(runs)
-        ],
-    }
+    compared: list[ComparedRun] = [
+        {
+            "name": run.name,
+            "evaluated": len(run.rows),
+            "base": {"pass_at_1": fmean(each["correct"] for each in base[index])},
+            "tuned": {"pass_at_1": fmean(each["correct"] for each in tuned[index])},
+            **lift(base[index], tuned[index]),
+            "against_first": lift(tuned[0], tuned[index]) if index else None,
+            "stale": run.doubts,
+        }
+        for index, run in enumerate(runs)
+    ]
+    return {"n": len(shared), "runs": compared, "cautions": list(_cautions(runs, compared))}
+
+
+def _cautions(runs: Sequence[RunReport], compared: Sequence[ComparedRun]) -> Iterator[str]:
+    first = runs[0].evaluation
+    for run, figures in zip(runs, compared, strict=True):
+        if first and run.evaluation and not same_verifier(first, run.evaluation):
+            yield f"{run.name} was graded by another verifier than {runs[0].name}, which may be all that parts them."
+        if figures.get("rests_on_errors") or (figures["against_first"] or {}).get("rests_on_errors"):
+            yield f"The verifier's errors could account for the figures of {run.name}."
 
 
 def _by_problem(rows: Sequence[EvalRow]) -> dict[tuple[str, int], EvalRow]:

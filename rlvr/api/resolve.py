@@ -25,6 +25,7 @@ from rlvr.config import (
     preset_name,
     several,
 )
+from rlvr.console import warn
 from rlvr.data import BUILT_IN, Mix, Rows
 from rlvr.data.generator import is_generated
 from rlvr.errors import UserError
@@ -82,6 +83,8 @@ def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
     asked = options.given.get("preset", "auto")
     if record:
         preset, start = record["preset"], _as_trained(record)
+        if (column := start["cluster_column"]) and "cluster_column" not in layered(start, chosen):
+            warn(f"The run's --cluster-column {column} is not applied to other data. Pass it again if it fits.")
     else:
         carried = _carried_on(options) if trains else None
         preset = preset_name(carried["preset"] if carried and asked == "auto" else asked)

@@ -1,7 +1,6 @@
 """Greedy pass@1 of both arms, as rows; and every figure of an evaluation, computed from those rows alone."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from operator import itemgetter
 from statistics import fmean
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from rlvr.config import TaskSettings
 from rlvr.data.repeats import clusters_of
 from rlvr.evaluation.arms import Weights
-from rlvr.evaluation.stats import compare, detectable
+from rlvr.evaluation.stats import compare, compare_despite_errors, detectable
 from rlvr.model import Adapter, Decoding
 from rlvr.rollout import rollout
 from rlvr.runs.figures import (
@@ -94,16 +93,10 @@ def clusters_in(rows: Sequence[Mapping[str, Any]]) -> dict[int, str]:
 
 
 def paired(rows: Sequence[Mapping[str, Any]], score: Callable[[Any], float] = itemgetter("correct")) -> Estimate:
-    """A change must stand even if every completion of the losing arm that broke the verifier deserved full marks."""
-    scores = {arm: {index: score(row[arm]) for index, row in enumerate(rows)} for arm in ARMS}
-    lift = compare(scores["base"], scores["tuned"], clusters_in(rows))
-    loser: ArmName = "base" if lift.value > 0 else "tuned"
-    failed = [index for index, row in enumerate(rows) if row[loser].get("error")]
-    if not (failed and lift.significant):
-        return lift
-    scores[loser] |= dict.fromkeys(failed, max(True, *scores["base"].values(), *scores["tuned"].values()))
-    worst = compare(scores["base"], scores["tuned"], clusters_in(rows))
-    return replace(lift, rests_on_errors=not worst.significant or worst.value * lift.value < 0)
+    scores = [{index: score(row[arm]) for index, row in enumerate(rows)} for arm in ARMS]
+    full = max(True, *scores[0].values(), *scores[1].values())
+    at_best = [{at: full if row[arm].get("error") else score(row[arm]) for at, row in enumerate(rows)} for arm in ARMS]
+    return compare_despite_errors(scores, at_best, clusters_in(rows))
 
 
 def both_answered(rows: Sequence[EvalRow]) -> Estimate:

@@ -3,14 +3,15 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import fmean
 
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt
-from rlvr.evaluation.stats import compare
+from rlvr.evaluation.stats import compare_despite_errors
 from rlvr.model import Decoding
-from rlvr.runs.figures import ArmName, Attempt, PassAtK, lift_record
+from rlvr.runs.figures import ARMS, ArmName, Attempt, Lift, PassAtK, lift_record
 from rlvr.task import Task
 from rlvr.types import Problem
 
@@ -53,22 +54,29 @@ def majority(attempts: Sequence[Attempt]) -> float:
 def summarise(groups: Groups, ks: Sequence[int], votes: bool, clusters: Mapping[int, str]) -> PassAtK:
     n = len(groups["base"][0])
     result: PassAtK = {"n": len(groups["base"]), "draws": n}
-    chances, voted = {}, {}
     for arm, problems in groups.items():
         counts = [sum(each["correct"] for each in group) for group in problems]
-        chances[arm] = {str(k): {index: pass_at_k(n, c, k) for index, c in enumerate(counts)} for k in ks}
-        voted[arm] = dict(enumerate(map(majority, problems)))
         result[arm] = {
-            "pass_at_k": {k: fmean(each.values()) for k, each in chances[arm].items()},
+            "pass_at_k": {str(k): fmean(pass_at_k(n, c, k) for c in counts) for k in ks},
             "textbook_pass_at_k": {str(k): fmean(textbook_pass_at_k(n, c, k) for c in counts) for k in ks},
-            "majority": fmean(voted[arm].values()) if votes else None,
+            "majority": fmean(map(majority, problems)) if votes else None,
             "cut_off": fmean(each["finish"] == "length" for group in problems for each in group),
             "verifier_errors": sum(each["error"] is not None for group in problems for each in group),
             "correct_counts": counts,
         }
     if "tuned" in groups:
-        result["lift_at_k"] = {
-            k: lift_record(compare(base, chances["tuned"][k], clusters)) for k, base in chances["base"].items()
-        }
-        result["majority_lift"] = lift_record(compare(voted["base"], voted["tuned"], clusters)) if votes else None
+        result["lift_at_k"] = {str(k): _lift(groups, partial(_chance, k), clusters) for k in ks}
+        result["majority_lift"] = _lift(groups, majority, clusters) if votes else None
     return result
+
+
+def _chance(k: int, attempts: Sequence[Attempt]) -> float:
+    return pass_at_k(len(attempts), sum(each["correct"] for each in attempts), k)
+
+
+def _lift(groups: Groups, score: Callable[[Sequence[Attempt]], float], clusters: Mapping[int, str]) -> Lift:
+    def at_best(attempts: Sequence[Attempt]) -> float:
+        return score([{**each, "correct": True, "answer": "?"} if each["error"] else each for each in attempts])
+
+    found, best = ([dict(enumerate(map(of, groups[arm]))) for arm in ARMS] for of in (score, at_best))
+    return lift_record(compare_despite_errors(found, best, clusters))

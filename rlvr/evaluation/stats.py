@@ -33,6 +33,21 @@ def compare(a: Mapping[Item, float], b: Mapping[Item, float], clusters: Mapping[
     return replace(estimate, clusters=len(groups)) if len(groups) < len(gains) else estimate
 
 
+def compare_despite_errors(
+    scores: Sequence[Mapping[Item, float]], at_best: Sequence[Mapping[Item, float]], clusters: Mapping[Item, str]
+) -> Estimate:
+    """Of two arms. `at_best` are their scores had every completion that broke the verifier deserved full marks.
+
+    A change must stand even if that was so for the losing arm alone.
+    """
+    (a, b), (best_a, best_b) = scores, at_best
+    lift = compare(a, b, clusters)
+    if not lift.significant:
+        return lift
+    worst = compare(best_a, b, clusters) if lift.value > 0 else compare(a, best_b, clusters)
+    return replace(lift, rests_on_errors=not worst.significant or worst.value * lift.value < 0)
+
+
 def from_counts(n: int, fixed: int, broken: int, effect: float = 1.0) -> Estimate:
     """Right-or-wrong outcomes, with McNemar's exact test and Tango's score interval (Statistics in Medicine 17, 1998).
 

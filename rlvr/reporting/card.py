@@ -11,7 +11,7 @@ import yaml
 from rlvr.config import label
 from rlvr.console import printable
 from rlvr.reporting import metrics
-from rlvr.reporting.lift import verdict
+from rlvr.reporting.lift import outdated, verdict
 from rlvr.runs.figures import Audit, Choice, Evaluation, Perplexity, Result, arms_in
 from rlvr.runs.records import RunRecord
 
@@ -82,9 +82,10 @@ def _measured(result: Result) -> list[str]:
             ]
         case "eval":
             evaluation = cast(Evaluation, result)
+            said = " ".join([verdict(evaluation), *outdated(evaluation)])
             metric = metrics.of_evaluation(evaluation)[0]
             scores = f"{' to '.join(metric.values)} ({metric.change}, 95% interval {metric.interval})"
-            return [_item(f"pass@1 on {evaluation['n']} problems of {data}: {scores}. {verdict(evaluation)}")]
+            return [_item(f"pass@1 on {evaluation['n']} problems of {data}: {scores}. {said}")]
         case "perplexity":
             base, tuned = (cast(Perplexity, result)[arm]["perplexity"] for arm in arms_in(result))
             return [_item(f"Perplexity on {data}: {base:.2f} to {tuned:.2f}.")]

@@ -1,6 +1,7 @@
 """An evaluation in words: whether its lift may be noise, the parts of the lift, and reasons to doubt it."""
 
 from rlvr.reporting.numbers import interval, points
+from rlvr.rewards.rules import FIRST, corrected_since
 from rlvr.runs.figures import Evaluation, Lift, PassAtK, arms_in, estimate_of
 
 PARTS = {"value": "both answered", "no_answer": "an arm gave no usable answer", "cut_off": "an arm was cut off"}
@@ -32,13 +33,20 @@ def repeats(result: Evaluation | PassAtK) -> list[str]:
     return [f"{count:,} test row(s) repeat an earlier problem. Each distinct problem counts once."] if count else []
 
 
+def outdated(result: Evaluation) -> list[str]:
+    """It is not stale for that, since the corrections may change none of its verdicts."""
+    if not corrected_since(result["basis"]["rules"] if "basis" in result else FIRST, result["verifier"]):
+        return []
+    return [f"The {result['verifier']} verifier was corrected after it graded this. `rlvr eval` grades it again."]
+
+
 def _errors(result: Evaluation) -> int:
     return sum(result[arm]["verifier_errors"] for arm in arms_in(result))
 
 
 def cautions(result: Evaluation) -> list[str]:
     arms = [result[arm] for arm in arms_in(result)]
-    found = repeats(result)
+    found = outdated(result) + repeats(result)
     if clusters := result.get("clusters"):
         found.append(
             f"Problems that are related, or ask the same, form {clusters:,} clusters. The interval allows for it."

@@ -87,6 +87,9 @@ def show_report(result: Report) -> None:
             if run["stale"]:
                 say(f"The figures of {run['name']} are stale: {'; '.join(run['stale'])}.", "yellow")
         say()
+        caution(comparison["cautions"])
+    if result["evaluation"]:
+        caution(lift.outdated(result["evaluation"]))
     for name, reasons in result["why_stale"].items():
         leads = result["evaluation"] is not None and result["evaluation"]["name"] == name
         say(f"{'Shown, but stale' if leads else 'Left out as stale'}: {name}: {'; '.join(reasons)}.", "yellow")
@@ -105,7 +108,11 @@ def show_passk(result: PassAtK) -> None:
     paired = ["lift (95% interval)"] if "tuned" in result else []
     table(["", *arms, *paired, "textbook"], rows)
     say("\nThe headline is the unbiased estimator. The textbook 1 - (1 - c/n)^k runs low.")
-    caution(lift.repeats(result))
+    shaken = [f"pass@{k}" for k, each in result.get("lift_at_k", {}).items() if each.get("rests_on_errors")]
+    caution(
+        lift.repeats(result)
+        + [f"The verifier's errors could account for the change in {', '.join(shaken)}."] * bool(shaken)
+    )
     if errors := sum(result[arm]["verifier_errors"] for arm in arms):
         say(f"The verifier failed on {errors} completion(s), which count as wrong.", "yellow")
     say(f"samples: {result['samples']}")

@@ -19,6 +19,11 @@ _NO_UNIT = re.compile(
 """A sentence, a time, a name such as "10 Downing Street" or "5th Avenue", or a label such as "221B"."""
 
 
+def is_mangled(gold: str) -> bool:
+    """Whether it is a spreadsheet's date or an account's negative, and so no expression either."""
+    return bool(re.fullmatch(rf"\(\d\d+(?:\.\d+)?\)|[\d,.]+-|\d\d?-(?:{_MONTH})|(?:{_MONTH})-\d+", gold, re.I))
+
+
 def fault(before: str, after: str, whole: str) -> str | None:
     """None if `whole` is an amount, given what stands before its number and after."""
     if ("(" in before and ")" in after) or re.fullmatch(r"[$% ]*(?:-|CR|DR|Cr|Dr)", after):

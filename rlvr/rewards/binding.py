@@ -77,6 +77,12 @@ class Columns:
             + ("" if self.have_gold else " If one of those holds the gold answer, name it with --answer-column.")
         )
 
+    def check_clear(self, column: str) -> None:
+        """A sheet's reader marks a cell that may not be what was typed with its `fault`."""
+        for each in self.problems:
+            if isinstance(cell := each.row.get(column), str) and (fault := getattr(cell, "fault", None)):
+                raise UserError(f'{each.origin.where}: "{column}" {fault}')
+
     def require(self, user: UserFunction, parameter: str, has: Callable[[Problem], bool], fix: str) -> None:
         if lacking := next((each for each in self.problems if not has(each)), None):
             raise UserError(f"{lacking.origin.where} has no `{parameter}`, which {user.name} takes. {fix}")
@@ -186,6 +192,7 @@ def _by_name(user: UserFunction, name: str, columns: Columns, required: bool) ->
     if column := columns.find(name):
         if required:
             columns.require(user, name, lambda problem: column in problem.row, "Fill it in, or give that a default.")
+        columns.check_clear(column)
         return cell_getter(column)
     if required and (name not in UNLESS_A_COLUMN or (name == "answer" and not columns.have_gold)):
         raise columns.lack(user, name, ("completion", "gold", "cut_off", "row", "question", "turns"))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from rlvr.errors import UserError
+from rlvr.rewards.amounts import is_mangled
 from rlvr.rewards.number import gold_fault
 from rlvr.rewards.verifier import Verifier
 from rlvr.types import Problem, Rollout
@@ -62,10 +63,13 @@ def check_golds(verifier: Verifier, golds: Sequence[str], reader: int = 2) -> No
             short = max(short, verdict.value)
         elif not verdict.correct:
             failures[gold] = verdict.error
+    if verifier.name == "math":
+        failures |= {gold: gold_fault(gold) for gold in counts if is_mangled(gold)}
     if reader == 1:  # the first release took these, and its runs must still open
         doubted = counts if verifier.name == "number" else failures
-        if held := {gold: cause for gold in doubted if (cause := gold_fault(gold))}:
-            fate = "is read as that number, as when the run began" if doubted is counts else "now fails the verifier"
+        held = {gold: cause for gold in doubted if (cause := gold_fault(gold)) or verifier.name == "math"}
+        if held:
+            fate = "is read as that number, as when the run began" if doubted is counts else "may fail the verifier"
             console.warn(
                 f"{sum(counts[gold] for gold in held):,} of {len(golds):,} gold answers only hold a number, such as "
                 f"{_examples(held)}. Each {fate}, so figures may be wrong. Correct them, and start a new run."

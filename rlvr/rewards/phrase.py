@@ -54,7 +54,8 @@ _BAD_AFTER = re.compile(
     r" ?(?:[π√^÷±]|squared\b|cubed\b|factorial\b|[+/] ?(?:[a-gi-ln-ru-z]\b|\Z)|[-*] ?[xyn]\b)|[xy] ?[-+]"
     rf"|{_UNIT},? or (?:more|less|fewer|so|higher|lower|greater|above|below|over|under)\b"
     rf"|(?: and (?:up|above|below|over|under)| (?:doubled|tripled|halved)| (?:times|plus|minus|divided by) {_FEW})\W*\Z"
-    r"| to the (?:power|[a-z]+ power)\b",
+    r"| to the (?:power|[a-z]+ power)\b|,? (?:at (?:least|most)|max|maximum|minimum|tops)\W*\Z"
+    r"|(?: degrees?|°[CF]?)? below zero\b| (?:halves|thirds|(?:four|fif|six|seven|eigh|nin|ten)ths)\b",
     re.I,
 )
 _CIRCUMSTANCE = re.compile(

@@ -31,6 +31,7 @@ class TrlCall:
         self._lists |= {name: cell_getter(name) for name in columns.names if isinstance(name, str)}
         parameters = parameters_of(user.function)
         for each in parameters:
+            columns.check_clear(columns.find(each.name) or "")
             if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and each.name not in (*_OWN, *self._lists):
                 if get := self._other_name(each.name, columns):
                     self._lists[each.name] = get

@@ -16,7 +16,7 @@ _SHORTHANDS = {"mph": "mi h", "kph": "km h", "kmh": "km h", "square": "2", "sq":
 _SHORTHANDS |= {"cubic": "3", "cu": "3", "cubed": "3"}
 
 QUALIFIERS = (
-    "or|and|not|no|is|if|maybe|more|less|fewer|least|most|than|plus|minus|factorial|root|mod|modulo|over|under|"
+    "or|and|not|no|is|if|maybe|more|less|fewer|least|most|max|maximum|minimum|below|than|plus|minus|factorial|root|mod|modulo|over|under|"
     "half|halves|thirds?|quarters|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand|million)ths?|"
     "hundreds|thousands|millions|billions"
 )

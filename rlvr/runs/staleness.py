@@ -73,6 +73,8 @@ def marked(results: Sequence[ResultFolder], run: Run) -> list[ResultFolder]:
         reasons = [*disk.changes(saved)] or [reason for each in newer for reason in _changes(saved, each)]
         if any(saved.created < each.basis.get("regraded", "") and same_verifier(saved, each) for each in results):
             reasons.append(REGRADED)
+        if _counted_repeats(saved):
+            reasons.append("it counted repeated problems more than once")
         done.append(replace(saved, stale=tuple(dict.fromkeys(reasons))))
     return done
 
@@ -89,6 +91,16 @@ def was_corrected(older: ResultFolder, newer: ResultFolder) -> bool:
     """Whether both were graded by one built-in verifier, whose rules changed between them."""
     rules, name = older.basis["rules"], newer.basis.get("verifier", "")
     return rules < newer.basis["rules"] and corrected_since(rules, name) and same_verifier(older, newer)
+
+
+def _counted_repeats(saved: ResultFolder) -> bool:
+    """As the first release did, which made its interval too narrow."""
+    if saved.kind != "eval" or "repeats" in saved.result:
+        return False
+    with suppress(UserError):  # whoever shows the rows says what is wrong with them
+        ids = [row["id"] for row in saved.rows()]
+        return len(set(ids)) < len(ids)
+    return False
 
 
 def _changes(older: ResultFolder, newer: ResultFolder) -> Iterator[str]:

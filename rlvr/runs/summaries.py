@@ -82,6 +82,7 @@ class ComparedRun(Lift):
 class Comparison(TypedDict):
     n: int
     runs: list[ComparedRun]
+    cautions: list[str]
 
 
 class Report(TypedDict):

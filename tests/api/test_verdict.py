@@ -4,9 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from openpyxl import Workbook
 
 import rlvr as library
 from rlvr.evaluation.lift import paired
+from rlvr.files import read_json, read_rows, write_json, write_rows
 from rlvr.reporting.lift import verdict
 from tests import tiny
 
@@ -61,3 +63,56 @@ def test_a_comparison_of_runs_keeps_their_clusters(rlvr, run):
     alone = library.evaluate(cluster_column="answer")
     compared = library.report(compare=[shutil.copytree(run, "copy")])["comparison"]["runs"][1]
     assert (compared["clusters"], compared["lift_ci"]) == (3, alone["lift_ci"])
+
+
+def test_errors_and_another_verifier_are_named_wherever_lifts_are_shown(rlvr, run):
+    def brittle(completion, gold):
+        return f">{gold}<" in completion or 1 / 0
+
+    assert library.passk(verifier=brittle, samples=2, limit=30)["lift_at_k"]["1"]["rests_on_errors"]
+    shutil.copytree(run, "copy")
+    library.evaluate(), library.evaluate(run="copy", verifier=brittle)
+    shown = " ".join(rlvr("report", "--compare", "copy").out.split())
+    assert "copy was graded by another verifier" in shown
+    assert "errors could account for the figures of copy" in shown
+
+
+def test_an_evaluation_of_the_first_release_says_what_has_been_corrected_since(rlvr, run):
+    saved = Path(library.evaluate()["samples"])
+    assert "corrected" not in rlvr("report").out
+    result, rows = read_json(saved.with_name("results.json")), read_rows(saved)
+    write_json(saved.with_name("results.json"), {key: result[key] for key in result.keys() - {"basis", "repeats"}})
+    assert "number verifier was corrected" in rlvr("report").out
+    assert "was corrected" in Path(library.export()["output"], "README.md").read_text()
+    write_rows(saved, [rows[1], *rows[1:]])
+    assert library.report()["why_stale"] == {"eval": ["it counted repeated problems more than once"]}
+
+
+def test_a_run_of_the_first_release_reads_other_data_as_today(rlvr, run, colours):
+    record = read_json(run / "run.json")
+    record["settings"] |= {"reader": 1, "cluster_column": "answer"}
+    write_json(run / "run.json", record)
+    marked = [row | {"split": "test" if at < 4 else "train"} for at, row in enumerate(ROWS)]
+    other = rlvr("eval", "--data", tiny.write_rows(Path("marked.jsonl"), marked), "--json")
+    assert (other.json["n"], "--cluster-column answer is not applied" in other.err) == (4, True)
+
+
+@pytest.mark.parametrize("verifier", ["number", "math"])
+def test_a_word_after_a_number_may_change_it_and_a_mangled_gold_is_refused(verifier):
+    said = ["72 at least", "72 max", "72 minimum", "72 below zero", "72 thirds", "72 min", "72 quarters"]
+    rows = [
+        {"completion": f"<answer>{each}</answer>", "answer": 72} for each in said[: 7 if verifier == "number" else 6]
+    ]
+    scores = library.grade(data=rows, verifier=verifier)["scores"]
+    assert [each["correct"] for each in scores] == [False] * 5 + [True] * (len(rows) - 5)
+    for gold in "(1234)", "1234-", "4-Mar":
+        with pytest.raises(library.UserError, match=r"account|date"):
+            library.grade(data=[{"completion": "", "answer": gold}], verifier=verifier)
+
+
+def test_a_verifier_gets_no_formula_in_place_of_its_value(tmp_path):
+    book = Workbook()
+    book.active.append(["completion", "total"]), book.active.append(["3", "=1+2"])
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(library.UserError, match=r'"total".*formula'):
+        library.grade(data=tmp_path / "book.xlsx", verifier=lambda completion, total: completion == str(total))
