@@ -44,7 +44,9 @@ def test_another_seed_gives_other_rollouts_of_the_same_problem(rlvr, recipe, gue
     assert figures("0", "entropy") != figures("1", "entropy")
 
 
-@pytest.mark.parametrize("flags", [("--top-p", 0.7), ("--env", TURNS["env"], "--train-max-tokens", 32)])
+@pytest.mark.parametrize(
+    "flags", [("--top-p", 0.7), ("--env", TURNS["env"], "--max-turns", 2, "--train-max-tokens", 32)]
+)
 def test_neither_top_p_nor_tool_tokens_count_as_a_gap(flags, rlvr, recipe):
     done = rlvr("train", *recipe, "--backend", "vllm", "--steps", 2, "--validate-every", 0, *flags)
     assert done.code == 0, done.err
