@@ -9,7 +9,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from cyclopts import Parameter, Token
+from cyclopts import Parameter
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, ValidationError
 
 from rlvr import hardware
@@ -36,22 +36,14 @@ class Role(Enum):
     """Belongs to this one call, and not to the command that repeats it."""
 
 
-def _text(_: Any, tokens: Sequence[Token]) -> str:
-    return tokens[-1].value
-
-
-def _texts(_: Any, tokens: Sequence[Token]) -> tuple[str, ...]:
-    return tuple(token.value for token in tokens)
-
-
 def several(value: Any) -> tuple[Any, ...]:
     """One value may stand for a list of them."""
     return tuple(value) if isinstance(value, list | tuple) else (value,)
 
 
 # The command line gives names. A program may give the objects themselves.
-_NAMED = Parameter(converter=_text, n_tokens=1, accepts_keys=False, allow_repeating=False, metavar="STR")
-_ALL_NAMED = Parameter(converter=_texts, n_tokens=1, accepts_keys=False, metavar="STR")
+_NAMED = Parameter(n_tokens=1, accepts_keys=False, allow_repeating=False, metavar="STR")
+_ALL_NAMED = Parameter(n_tokens=1, accepts_keys=False, metavar="STR")
 Source = Annotated[str | Path | Iterable[Any], SkipValidation, _NAMED]
 if TYPE_CHECKING:
     Sources = str | Path | Iterable[Any]
