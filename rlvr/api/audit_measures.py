@@ -44,6 +44,8 @@ RIVAL_PROMPTS: dict[str, Json] = {
 SAMPLED_PROBLEMS, MOST_TRIES = 200, 256
 SLOW_SAMPLES = 5000
 """Where the user sets no bound and no GPU runs vLLM, sharpening draws no more: 7 minutes at 12 a second."""
+HOTTEST = 1.0
+"""Above this a base model writes stray tokens, which a hot run learns to avoid. That would pass for new ability."""
 SIMILAR_QUESTIONS = 2000
 """This many of each split show what the test set's templates are."""
 
@@ -164,12 +166,16 @@ class Measures:
     def _first_draws(self) -> Job[PassAtKOptions]:
         """From across the test set, since the start of a sorted one is too easy to show a gap."""
         options, n = self.job.options, min(len(self.problems), SAMPLED_PROBLEMS)
-        across = {"spread": True} if n < len(self.problems) else {}
-        return self.job_for(PassAtKOptions, limit=n, samples=options.samples and min(options.samples, DRAWS), **across)
+        changes: Json = {"limit": n, "samples": options.samples and min(options.samples, DRAWS)}
+        if n < len(self.problems):
+            changes["spread"] = True
+        if self.job.settings.temperature > HOTTEST:
+            changes["temperature"] = HOTTEST
+        return self.job_for(PassAtKOptions, **changes)
 
     @cached_property
     def _tries(self) -> Tries:
-        settings, weights = self.job.settings, self.weights
+        settings, weights = self._first_draws.settings, self.weights
         problems = sampled_problems(self.task, self._first_draws.options)
         decoding = self.task.prompter.decoding(settings.max_tokens, settings.temperature)
 

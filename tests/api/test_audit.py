@@ -1,5 +1,6 @@
 """The audit can say no: each false gain is built for real, and the right check catches it."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -145,3 +146,14 @@ def test_sharpening_samples_from_across_the_test_set(rlvr, run, monkeypatch):
     ids = [row["id"] for row in read_rows(run / "evals/eval/samples.jsonl")]
     [sampled] = run.glob("evals/passk*/samples.jsonl")
     assert [ids.index(row["id"]) * 4 // len(ids) for row in read_rows(sampled)] == [0, 1, 2, 3]
+
+
+def test_sharpening_does_not_handicap_the_base_with_a_hot_run_s_temperature(rlvr, run):
+    def sharpening(temperature):
+        record = json.loads((run / "run.json").read_text())
+        record["settings"]["temperature"] = temperature
+        (run / "run.json").write_text(json.dumps(record))
+        found = rlvr("audit", "--samples", 4, "--limit", 12, "--json").json["checks"]
+        return next(check["figure"] for check in found if check["name"] == "sharpening")
+
+    assert sharpening(5) == sharpening(1) != sharpening(0.1)
