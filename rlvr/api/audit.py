@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 from rlvr import auditing
 from rlvr.api import audit_elsewhere as elsewhere
-from rlvr.api.audit_measures import MOST_TRIES, RIVAL_PROMPTS, SAMPLED_PROBLEMS, Measures, sample_bound, step_seconds
+from rlvr.api.audit_measures import (
+    MOST_TRIES,
+    RIVAL_PROMPTS,
+    ROOM_TO_REASON,
+    SAMPLED_PROBLEMS,
+    Measures,
+    sample_bound,
+    step_seconds,
+)
 from rlvr.api.controls import CONTROLS, asked_for, settle
 from rlvr.api.inputs import open_task, open_tuned, open_weights
 from rlvr.api.options import AuditOptions, takes
@@ -108,9 +116,10 @@ def _estimate(job: Job[AuditOptions], n: int) -> str:
     """At its longest, where sharpening finds no problem solved."""
     options, settings, steps = job.options, job.settings, step_seconds(job)
     controls, sampled = len(asked_for(options)), 2 * min(n, SAMPLED_PROBLEMS)
+    validated = min(settings.validation_size, options.limit or settings.validation_size)
     completions = (
         n * (4 + 2 * len(elsewhere.other_sets(job)) + controls)
-        + min(settings.validation_size, options.limit or settings.validation_size) * (1 + len(RIVAL_PROMPTS))
+        + validated * (1 + len(RIVAL_PROMPTS))
         + min(sampled * (options.samples or MOST_TRIES), sample_bound(job) + sampled * DRAWS)
         + min(controls, 2) * settings.steps * settings.prompts_per_step * settings.generations
     )
@@ -119,7 +128,9 @@ def _estimate(job: Job[AuditOptions], n: int) -> str:
     if not steps:
         return f"{said}. With no training pace to go by, each part shows its time left as it runs. {limit}"
     each = DECODING_SHARE * median(steps) / (settings.prompts_per_step * settings.generations)
-    seconds = duration(completions * each + controls * sum(steps))
+    reasoned = n + validated * sum(not prompt["shots"] for prompt in RIVAL_PROMPTS.values())
+    longer = reasoned * max(0, ROOM_TO_REASON / settings.max_tokens - 1)
+    seconds = duration((completions + longer) * each + controls * sum(steps))
     return (
         f"{said}. At this run's training pace it takes about {seconds} at most, plus the checks of forgetting. {limit}"
     )

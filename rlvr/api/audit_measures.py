@@ -32,7 +32,7 @@ from rlvr.prompt import Prompter, design_prompt
 from rlvr.runs.figures import ArmName, Attempt
 from rlvr.runs.results import was_cut_off
 from rlvr.task import Task
-from rlvr.types import Estimate, Problem
+from rlvr.types import Estimate, Problem, Splits
 
 RIVAL_PROMPTS: dict[str, Json] = {
     "zero-shot": {"shots": 0},
@@ -41,6 +41,8 @@ RIVAL_PROMPTS: dict[str, Json] = {
     "4-shot": {"shots": 4},
     "8-shot": {"shots": 8},
 }
+ROOM_TO_REASON = 256
+"""With no examples to copy, a model answers at length. A short run's budget would cut it off, and weaken the rival."""
 SAMPLED_PROBLEMS, MOST_TRIES = 200, 256
 SLOW_SAMPLES = 5000
 """Where the user sets no bound and no GPU runs vLLM, sharpening draws no more: 7 minutes at 12 a second."""
@@ -78,30 +80,22 @@ class Measures:
         return auditing.format_or_truncation(self.lift, both_answered(self.rows), None)
 
     def weak_baseline(self) -> Finding:
-        splits, model = self.trained, self.weights.model
+        splits = self.trained
         if not (splits and splits.validation):
             return not_run("There is no validation split to choose a prompt on.")
-        tasks, scores = {"the run's own": self.task}, {}
-        for name, changes in RIVAL_PROMPTS.items():
-            if splits.kind != "code" and changes["shots"] <= len(splits.train):
-                settings, tools = (
-                    self.job.settings.model_copy(update=changes),
-                    self.task.prompter.prompt.get("tools", ()),
-                )
-                examples = spread(splits.train, settings.shots)
-                prompt = design_prompt(model, settings, examples, verifier=self.task.verifier, tools=tools)
-                tasks[name] = replace(self.task, prompter=Prompter(model, prompt))
-        for name, task in tasks.items():
+        rivals, scores = self._rivals(splits), {}
+        for name, (task, tokens) in rivals.items():
             try:
                 problems = splits.validation[: self.job.options.limit]
-                scores[name] = fmean(self.solved(task, problems, self.weights.start).values())
+                scores[name] = fmean(self.solved(task, problems, self.weights.start, tokens).values())
                 note(f"Base model on validation, {name}: {scores[name]:.1%}")
             except UserError as error:
-                note(f"Leaving out the {name} prompt. {error}")
+                note(f"Leaving out a prompt ({name}). {error}")
         if len(scores) < 2:
             return not_run("No other prompt suits this task and fits the model's context.")
         best = max(scores, key=scores.__getitem__)
-        rival = self.solved(tasks[best], self.problems, self.weights.start)
+        task, tokens = rivals[best]
+        rival = self.solved(task, self.problems, self.weights.start, tokens)
         return auditing.weak_baseline(
             self.lift, self.compare(rival, solved(self.rows, "tuned")), best, fmean(rival.values())
         )
@@ -133,8 +127,8 @@ class Measures:
         clean = [row for row in self.rows if not row["flagged"]]
         return auditing.leakage(self.lift, paired(clean) if clean else None)
 
-    def solved(self, task: Task, problems: Sequence[Problem], adapter: Adapter | None) -> dict[int, bool]:
-        attempts = attempt(self.weights, adapter, task, problems, task.prompter.decoding(self.job.settings.max_tokens))
+    def solved(self, task: Task, problems: Sequence[Problem], adapter: Adapter | None, tokens: int) -> dict[int, bool]:
+        attempts = attempt(self.weights, adapter, task, problems, task.prompter.decoding(tokens))
         return {index: each["correct"] for index, each in enumerate(attempts)}
 
     def compare(self, a: dict[int, bool], b: dict[int, bool]) -> Estimate:
@@ -151,6 +145,20 @@ class Measures:
         if self.job.run and "model" in kept:  # or that model would be measured alone
             kept["run"] = self.job.run.path
         return replace(resolve(build(kind, only(kind, kept) | changes)), started=self.job.started)
+
+    def _rivals(self, splits: Splits) -> dict[str, tuple[Task, int]]:
+        """Each prompt that suits the task, with its token budget."""
+        model, own = self.weights.model, self.job.settings.max_tokens
+        rivals = {"the run's own": (self.task, own)}
+        for name, changes in RIVAL_PROMPTS.items():
+            if splits.kind != "code" and changes["shots"] <= len(splits.train):
+                settings = self.job.settings.model_copy(update=changes)
+                examples, tools = spread(splits.train, settings.shots), self.task.prompter.prompt.get("tools", ())
+                prompt = design_prompt(model, settings, examples, verifier=self.task.verifier, tools=tools)
+                tokens = own if settings.shots else max(own, ROOM_TO_REASON)
+                label = name if tokens == own else f"{name} in {tokens} tokens"
+                rivals[label] = replace(self.task, prompter=Prompter(model, prompt)), tokens
+        return rivals
 
     def _deepen(self, most: int) -> None:
         """Running out of time only lowers k, once there is one."""

@@ -113,7 +113,7 @@ class _Trial:
             return None
         try:
             adapter = open_adapter(self.run.lora, measures.weights.model)
-            return measures.solved(measures.task, measures.problems, adapter)
+            return measures.solved(measures.task, measures.problems, adapter, measures.job.settings.max_tokens)
         except DeadAdapter:
             return None
 

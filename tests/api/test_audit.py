@@ -41,6 +41,14 @@ def test_a_gain_from_finishing_the_format_is_caught(rlvr, colours):
     assert (found["noise"], found["format"], found["leakage"]) == ("holds", "fails", "holds")
 
 
+def test_a_rival_prompt_is_not_cut_off_by_a_short_budget(rlvr, run):
+    """Two tokens hold no answer, so only a rival with more room can score."""
+    found = rlvr("audit", "--max-tokens", 2, "--limit", 16, "--samples", 2, "--json").json["checks"]
+    figure = next(check["figure"] for check in found if check["name"] == "baseline")
+    assert figure.startswith("-")
+    assert " in 256 tokens, " in figure
+
+
 def test_a_leaked_test_set_is_caught(rlvr, run, colours):
     leaked = tiny.write_rows(Path("leaked.jsonl"), read_rows(colours / "train.jsonl")[:60])
     found = statuses(rlvr("audit", "--data", leaked, "--samples", 2, "--json"))
