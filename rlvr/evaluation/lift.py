@@ -23,7 +23,6 @@ from rlvr.runs.figures import (
     lift_record,
     value_of,
 )
-from rlvr.runs.results import was_cut_off
 from rlvr.task import Task
 from rlvr.types import Estimate, Problem
 
@@ -145,7 +144,8 @@ def _said(attempt: Attempt) -> object:
 
 
 def _part(row: EvalRow) -> str:
-    if was_cut_off(row):
+    """An arm that gave its answer in tags has answered, even if it then ran on to the limit."""
+    if any(row[arm]["finish"] == "length" and not row[arm]["tagged"] for arm in ARMS):
         return "cut_off"
     return "no_answer" if any(row[arm]["answer"] is None for arm in ARMS) else "value"
 
