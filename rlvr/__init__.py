@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from rlvr.errors import UserError
 
-__all__ = ["UserError", "audit", "check", "compare", "evaluate", "export", "grade", "report", "run", "train"]
-__all__ += ["choice", "contamination", "judge", "passk", "perplexity"]
+__all__ = ["UserError", "ask", "audit", "check", "compare", "evaluate", "export", "grade", "predict", "report", "run"]
+__all__ += ["choice", "contamination", "judge", "passk", "perplexity", "train"]
 
 if TYPE_CHECKING:
+    from rlvr.commands.ask import ask
     from rlvr.commands.audit import audit
     from rlvr.commands.check import check
     from rlvr.commands.choice import choice
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from rlvr.commands.judge import judge
     from rlvr.commands.passk import passk
     from rlvr.commands.perplexity import perplexity
+    from rlvr.commands.predict import predict
     from rlvr.commands.report import report
     from rlvr.commands.run import run
     from rlvr.commands.train import train

@@ -15,7 +15,9 @@ from cyclopts import App, Parameter
 from rlvr import hardware
 from rlvr.cli.exits import exit_on_error
 from rlvr.cli.help import EXAMPLES, GroupedHelp
+from rlvr.commands.ask import keep_asking
 from rlvr.commands.run import run_checkout
+from rlvr.files import Json
 from rlvr.jobs.resolve import configured
 from rlvr.processes import last_in_process
 from rlvr.reporting import terminal
@@ -25,9 +27,12 @@ COMMANDS = {name: getattr(import_module(f"rlvr.commands.{each}"), each) for name
 """Each command is the function of that name, in the module of that name in `rlvr.commands`."""
 CHECKOUT = "RLVR_EXPERIMENT"
 """Set by scripts/run, so that `rlvr run` goes through the train.py and eval.py of that folder."""
-ARMS_HELP = (
-    "Two or more of: a run, RUN:base, a checkpoint, an adapter, a model, a URL, a file. The first is the baseline."
-)
+POSITIONAL = {
+    "compare": ("arms", "Two or more of: a run, RUN:base, a checkpoint, an adapter, a model, a URL, a file."),
+    "ask": ("question", "The question. Without one, it keeps asking."),
+    "runs": ("within", "The folder to search, the current one by default."),
+}
+"""For a command that takes words without a flag, the option that they give, and its help."""
 FAIL_UNDER_STATUS = 3
 """The exit status of --fail-under. A crash has 1, and a mistake 2."""
 
@@ -74,25 +79,40 @@ def _entry(command: str, work: Callable[..., Any]) -> Callable[..., None]:
 
     def entry(*, options: Any = None) -> None:
         options = options or kind()
+        if command == "ask" and not options.question:
+            next_answers = _stdout_to_stderr()(partial(next, keep_asking(options), None))
+            while answers := next_answers():
+                _show(command, options, answers)
+            return
         with _stdout_to_stderr():
             result = work(**options.given | extra)
-        if hardware.rank() != 0:
-            return
-        if configured(options).as_json:
-            print(json.dumps(result))
-        else:
-            getattr(terminal, f"show_{command}")(result)
-        if result.get("ok") is False:
-            sys.exit(2)
-        if result.get("passed") is False:
-            sys.exit(FAIL_UNDER_STATUS)
+        if hardware.rank() == 0:
+            _show(command, options, result)
 
-    def with_arms(*arms: Annotated[str, Parameter(help=ARMS_HELP)], options: Any = None) -> None:
-        entry(options=(options or kind()).model_copy(update={"arms": arms} if arms else {}))
+    def with_words(*words: str, options: Any = None) -> None:
+        value = words if command == "compare" else " ".join(words)
+        entry(options=(options or kind()).model_copy(update={POSITIONAL[command][0]: value} if words else {}))
 
-    chosen: Callable[..., None] = with_arms if command == "compare" else entry
-    chosen.__annotations__["options"] = Annotated[kind, Parameter(name="*")]
-    return chosen
+    if command not in POSITIONAL:
+        entry.__annotations__["options"] = Annotated[kind, Parameter(name="*")]
+        return entry
+    name, about = POSITIONAL[command]
+    with_words.__annotations__ = {
+        "words": Annotated[str, Parameter(name=name.upper(), help=about)],
+        "options": Annotated[kind, Parameter(name="*")],
+    }
+    return with_words
+
+
+def _show(command: str, options: Any, result: Json) -> None:
+    if configured(options).as_json:
+        print(json.dumps(result))
+    else:
+        getattr(terminal, f"show_{command}")(result)
+    if result.get("ok") is False:
+        sys.exit(2)
+    if result.get("passed") is False:
+        sys.exit(FAIL_UNDER_STATUS)
 
 
 @contextmanager

@@ -6,11 +6,11 @@ from statistics import fmean
 from typing import Any
 
 from rlvr.console import note
-from rlvr.data.selection import spread
+from rlvr.data.selection import spread, values_in
 from rlvr.evaluation.arms import Weights
-from rlvr.evaluation.lift import attempt, evaluate_rows, pair_attempts, paired, solved, split, summarise
+from rlvr.evaluation.lift import attempt, by_value, evaluate_rows, pair_attempts, paired, solved, split, summarise
 from rlvr.jobs.inputs import open_task, open_tuned, open_warm_start, open_weights, warn_of_ignored_defaults
-from rlvr.jobs.options import EvalOptions, takes
+from rlvr.jobs.options import EvalOptions, LiftOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.jobs.saving import save
 from rlvr.model import Adapter
@@ -26,8 +26,8 @@ DOUBLINGS = 3
 TRIED = 32
 
 
-@takes(EvalOptions)
-def evaluate(options: EvalOptions) -> Evaluation:
+@takes(LiftOptions)
+def evaluate(options: LiftOptions) -> Evaluation:
     """Measure pass@1 with the adapter off and on."""
     evaluator = open_evaluator(**options.given)
     return measure_lift(evaluator.job, evaluator.task, evaluator.weights)[0]
@@ -41,7 +41,7 @@ def measure_lift(job: Job[EvalOptions], task: Task, weights: Weights) -> tuple[E
 
 def open_evaluator(**flags: Any) -> "Evaluator":
     """Open the run and check its task, with the keywords of `rlvr.evaluate`. No weights load yet."""
-    job = resolve(build(EvalOptions, flags))
+    job = resolve(build(LiftOptions, flags))
     warn_of_ignored_defaults(job)
     task = open_task(job)
     model = task.prompter.model
@@ -61,6 +61,8 @@ class Evaluator:
     def __post_init__(self) -> None:
         self.problems = self.task.tested[: self.job.options.limit]
         self.max_tokens = self.job.settings.max_tokens
+        self._by = self.job.options.given.get("by")
+        self._values = values_in([each.row for each in self.problems], self._by, "--by") if self._by else []
 
     def decode(self, use_lora: bool) -> list[Rollout]:
         """One arm's greedy completions. A model that is measured without an adapter has none for the tuned arm."""
@@ -97,6 +99,8 @@ class Evaluator:
             "format": task.prompter.prompt["format"],
             "decoding": vars(task.prompter.decoding(self.max_tokens)),
         }
+        if self._by:
+            figures["by_column"], figures["by"] = self._by, by_value(self.rows, self._values)
         if tuned and (warm := open_warm_start(job, self.weights.model)):
             figures["stages"] = self._stages(warm)
         return plain(save(job, "eval", figures, self.rows, self.weights, task))

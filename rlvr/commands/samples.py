@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from rlvr.console import warn
+from rlvr.data.selection import values_in
 from rlvr.errors import UserError
 from rlvr.files import Json, read_rows
 from rlvr.jobs.options import SamplesOptions, takes
@@ -39,8 +40,18 @@ def _problems(options: SamplesOptions) -> Json:
             "Drop --fixed and --broken, or evaluate with --adapter."
         )
     rows = list(_rows(saved))
-    matches = [{**row, "index": at, "outcome": outcome(row)} for at, row in rows if _wanted(row, options)]
+    chosen = _with_value(rows, options.where) if options.where else rows
+    matches = [{**row, "index": at, "outcome": outcome(row)} for at, row in chosen if _wanted(row, options)]
     return {"eval": str(saved.path), **_page("rows", matches, len(rows), options.show), "stale": list(saved.stale)}
+
+
+def _with_value(rows: list[tuple[int, EvalRow]], where: str) -> list[tuple[int, EvalRow]]:
+    column, equals, wanted = map(str.strip, where.partition("="))
+    values = values_in([row.get("row", {}) for _, row in rows], column, "--where")
+    if not equals or wanted not in values:
+        found = ", ".join(list(dict.fromkeys(values))[:20])
+        raise UserError(f"No problem has {where}. Write --where {column}=VALUE, with a value such as: {found}.")
+    return [row for row, value in zip(rows, values, strict=True) if value == wanted]
 
 
 def _page(key: str, matches: list[Any], total: int, show: int) -> Json:
@@ -81,7 +92,7 @@ def _passes(options: SamplesOptions, asked: Asked, attempts: Sequence[Attempt]) 
 
 def _groups(options: SamplesOptions) -> Json:
     run = options.folder
-    for name in ("fixed", "broken", "both_wrong", "eval"):
+    for name in ("fixed", "broken", "both_wrong", "eval", "where"):
         if getattr(options, name):
             raise UserError(f"{flag(name)} is for evaluations, and --rollouts and --step for training. Drop one.")
     run.read()

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from importlib import import_module
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -18,12 +19,14 @@ from rlvr.data.builtin.reasoning_gym import LIBRARY, generated_splits, is_genera
 from rlvr.data.chat import completion_in
 from rlvr.data.columns import Entry, Layout, read_entries
 from rlvr.data.golds import check_decimal_marks, settle_golds
+from rlvr.data.readers import format_of
 from rlvr.data.readers.folders import visible_files
 from rlvr.data.readers.text import ReadOptions
 from rlvr.data.records import check_length, with_native_values
 from rlvr.data.splits import by_marks, by_role, hold_out_test, hold_out_validation
 from rlvr.data.tables import RecordTable, RowsInMemory, hub_tables, open_tables, tables_to_test
 from rlvr.errors import UserError
+from rlvr.files import Json
 from rlvr.settings.fields import label
 from rlvr.types import Problem, Rollout, Splits
 
@@ -86,6 +89,27 @@ def load_graded(source: Source, layout: Layout) -> tuple[Splits, list[Rollout]]:
     splits = _as_splits({"test": entries}, layout)
     rows = zip(entries, splits.test, strict=True)
     return splits, [completion_in(entry.record, str(layout.completion_column), problem) for entry, problem in rows]
+
+
+def load_questions(source: Source, layout: Layout, trained_column: str | None) -> tuple[list[Json], dict[int, Problem]]:
+    """Every row as it is written, and by its position the problem of each row that `to_problem` does not leave out.
+
+    The rows need no gold answers. Their question may stand in the `trained_column`, as it did in training.
+    """
+    layout = replace(layout, needs_gold=False)
+    options = ReadOptions([*layout.columns, *filter(None, [trained_column])], layout.encoding)
+    rows, records = [], []
+    for table in tables_to_test(source, options, {}):
+        records += table.records
+        if table.path and format_of(table.path) == "parquet":  # a record holds dates and bytes only as text
+            rows += import_module("pyarrow.parquet").read_table(table.path).to_pylist()
+        else:
+            rows += (record.row for record in records[len(rows) :])
+    if records and trained_column and records[0].column(trained_column) and not layout.question_column:
+        layout = replace(layout, question_column=trained_column)
+    positions = {record.where: at for at, record in enumerate(records)}
+    entries = _read_tables([RecordTable(str(source), iter(records))], layout)
+    return rows, {positions[entry.record.where]: entry.problem for entry in entries}
 
 
 def local_files(source: object, problems: Sequence[Problem] | None = None) -> list[Path]:

@@ -1,12 +1,14 @@
 """Choosing test problems: dropping repeats, grouping related problems into clusters, and sampling a file evenly."""
 
+import json
 import random
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from rlvr.data.records import Record
+from rlvr.data.records import Record, as_field, as_native
+from rlvr.errors import UserError
 from rlvr.files import digest
 from rlvr.types import Problem
 
@@ -39,6 +41,19 @@ def clusters_of(problems: Sequence[Problem], column: str | None) -> dict[int, st
 
 def has_column(problems: Sequence[Problem], column: str) -> bool:
     return any(Record.of(problem).column(column) for problem in problems)
+
+
+def values_in(rows: Sequence[Mapping[str, Any]], column: str, flag: str) -> list[str]:
+    """Each row's value in the column that `flag` names, as text. A row without one gives the empty text."""
+    records = [Record("The data", as_field(row)) for row in rows]
+    if not any(record.fields for record in records):
+        raise UserError(f"{flag} needs the rows' columns, which were not saved. Run `rlvr eval` with the data at hand.")
+    if not any(record.column(column) for record in records):
+        raise records[0].column_error(f'no column "{column}"', f"Name one of those with {flag}.")
+    cells = ("" if (cell := record.get(column)) is None else cell for record in records)
+    return [
+        cell.strip() if isinstance(cell, str) else json.dumps(as_native(cell), ensure_ascii=False) for cell in cells
+    ]
 
 
 def spread(items: Sequence[T], n: int) -> list[T]:

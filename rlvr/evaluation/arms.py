@@ -37,7 +37,7 @@ class Weights:
     adapter: Adapter | None
     backend: str
     engine: "Probed"
-    cached: Generator
+    cached: "Cached"
     """The same engine, behind the saved completions."""
     start: Adapter | None = None
     """The base arm's adapter, where training began from one."""

@@ -1,5 +1,6 @@
 """Greedy pass@1 of both arms as one row for each problem, and the figures that are computed from those rows."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -15,6 +16,7 @@ from rlvr.model import Adapter, Decoding
 from rlvr.rollout import rollout
 from rlvr.runs import figures
 from rlvr.runs.figures import ARMS, ArmName, Attempt, EvalRow, has_part_credit, lift_record
+from rlvr.runs.problems import as_json
 from rlvr.task import Task
 from rlvr.types import Estimate, Problem
 
@@ -55,6 +57,7 @@ def pair_attempts(task: Task, problems: Sequence[Problem], base: list[Attempt], 
     for index, problem in enumerate(problems):
         row: EvalRow = {
             **figures.asked_record(problem, clusters.get(index)),
+            "row": as_json(problem.row),
             "prompt": task.prompter.text(problem),
             "flagged": None if task.seen is None else False,
             "base": base[index],
@@ -79,10 +82,20 @@ def summarise(rows: Sequence[EvalRow], knows_answers: bool = True) -> figures.Ev
     return found
 
 
-def arm_figures(attempts: Sequence[Attempt], clusters: Mapping[int, str]) -> figures.EvalArm:
+def by_value(rows: Sequence[EvalRow], values: Sequence[str]) -> dict[str, figures.SetLift]:
+    """The figures of the rows that share each value, worst first. All their intervals hold together."""
+    groups = defaultdict(list)
+    for row, value in zip(rows, values, strict=True):
+        groups[value].append(row)
+    found = {value: _set_figures(group, family=len(groups)) for value, group in groups.items()}
+    return dict(sorted(found.items(), key=lambda item: (item[1].get("lift", 0), item[1]["base"]["pass_at_1"])))
+
+
+def arm_figures(attempts: Sequence[Attempt], clusters: Mapping[int, str], family: int = 1) -> figures.EvalArm:
+    right = {at: each["correct"] for at, each in enumerate(attempts)}
     return {
-        "pass_at_1": fmean(each["correct"] for each in attempts),
-        "pass_at_1_ci": list(rate_interval({at: each["correct"] for at, each in enumerate(attempts)}, clusters)),
+        "pass_at_1": fmean(right.values()),
+        "pass_at_1_ci": list(rate_interval(right, clusters, family)),
         "mean_score": fmean(each["value"] for each in attempts),
         "tags_only": fmean(each["correct"] and each["tagged"] for each in attempts),
         "cut_off": fmean(each["finish"] == "length" for each in attempts),
@@ -187,14 +200,14 @@ def lift_within(rows: Sequence[EvalRow], parts: Collection[str]) -> Estimate:
     return compare(solved(rows, "base"), counted, clusters_in(rows))
 
 
-def _set_figures(rows: Sequence[EvalRow]) -> figures.SetLift:
-    base = arm_figures([row["base"] for row in rows], clusters_in(rows))
+def _set_figures(rows: Sequence[EvalRow], family: int = 1) -> figures.SetLift:
+    base = arm_figures([row["base"] for row in rows], clusters_in(rows), family)
     if "tuned" not in rows[0]:
         return {"n": len(rows), "base": base}
-    tuned = arm_figures([row["tuned"] for row in rows], clusters_in(rows))
-    found: figures.SetLift = {"base": base, "tuned": tuned, **lift_record(paired(rows))}
+    tuned = arm_figures([row["tuned"] for row in rows], clusters_in(rows), family)
+    found: figures.SetLift = {"base": base, "tuned": tuned, **lift_record(paired(rows, family=family))}
     if has_part_credit(row[arm] for row in rows for arm in ARMS):
-        found["score_lift"] = lift_record(paired(rows, itemgetter("value")))
+        found["score_lift"] = lift_record(paired(rows, itemgetter("value"), family))
     return found
 
 

@@ -54,12 +54,14 @@ def from_counts(n: int, fixed: int, broken: int, effect: float = 1.0, family: in
     return Estimate(n, (fixed - broken) / n, interval, p_value, fixed, broken)
 
 
-def rate_interval(right: Mapping[Item, bool], clusters: Mapping[Item, str] | None = None) -> tuple[float, float]:
+def rate_interval(
+    right: Mapping[Item, bool], clusters: Mapping[Item, str] | None = None, family: int = 1
+) -> tuple[float, float]:
     """Wilson's 95% interval (1927) for one arm's share of right answers, under the clusters' design effect."""
     groups, rate = _grouped(right, clusters), fmean(right.values())
-    n = len(right) / _design_effect(groups, 1.0)
-    middle, half = n * rate + Z**2 / 2, Z * math.sqrt(n * rate * (1 - rate) + Z**2 / 4)
-    low, high = (middle - half) / (n + Z**2), (middle + half) / (n + Z**2)
+    n, z = len(right) / _design_effect(groups, 1.0), NormalDist().inv_cdf(1 - 0.025 / family)
+    middle, half = n * rate + z**2 / 2, z * math.sqrt(n * rate * (1 - rate) + z**2 / 4)
+    low, high = (middle - half) / (n + z**2), (middle + half) / (n + z**2)
     return (low if rate > 0 else 0.0), (high if rate < 1 else 1.0)
 
 

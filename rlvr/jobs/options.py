@@ -95,7 +95,12 @@ class DoctorOptions(CodeConsent, fields.TaskSettings, PresetOptions):
     """Also train two steps and evaluate a few problems on the real back end, in a scratch folder."""
 
 
-class MeasureOptions(PresetOptions):
+class StepChoice(Strict):
+    step: Annotated[int | None, Role.ONCE] = Field(default=None, ge=0)
+    """Use the run's adapter from this step of training. `rlvr runs` lists the steps that are kept."""
+
+
+class MeasureOptions(StepChoice, PresetOptions):
     """For commands that measure a run, a `--model` alone, or a model with and without an `--adapter`."""
 
     adapter: Location | None = None
@@ -107,6 +112,31 @@ class MeasureOptions(PresetOptions):
 class EvalOptions(fields.TaskSettings, RunConsent, CodeConsent, TestLimit, MeasureOptions):
     split: Literal["test", "validation"] = "test"
     """The problems to measure on. Choose among runs on validation, and keep the test split for the one you choose."""
+
+
+class LiftOptions(EvalOptions):
+    by: Annotated[str | None, Role.CALL] = None
+    """A column of the data. Also give the lift for each of its values, worst first."""
+
+
+class AskOptions(fields.TaskSettings, RunConsent, CodeConsent, MeasureOptions):
+    question: Annotated[str | None, Parameter(parse=False), Role.ONCE] = None
+    """Without one, questions are read from the terminal until the input ends."""
+
+
+class PredictOptions(fields.TaskSettings, RunConsent, CodeConsent, MeasureOptions):
+    data: Source = ""
+    """A file of questions. It needs no gold answers."""
+    output: Annotated[Location | None, Role.CALL] = None
+    """The .jsonl, .csv or .parquet file to write. Without one, the rows are printed, or returned under `rows`."""
+    overwrite: Annotated[Switch, Role.ONCE] = False
+    """Replace the output file."""
+
+
+class RunsOptions(Options):
+    run: Annotated[Location | None, Parameter(parse=False), Role.CALL] = None
+    within: Annotated[Location | None, Parameter(parse=False), Role.ONCE] = None
+    """The folder to search, with all its subfolders: the current one by default."""
 
 
 class GradeOptions(CodeConsent, fields.GradeSettings, Options):
@@ -124,6 +154,7 @@ class CompareOptions(EvalOptions):
     """Runs, adapters, checkpoints, models, endpoints, or files or rows of completions. The first is the baseline."""
     run: Annotated[Location | None, Parameter(parse=False), Role.CALL] = None
     adapter: Annotated[Location | None, Parameter(parse=False)] = None
+    step: Annotated[None, Parameter(parse=False)] = None
     model: Annotated[Name, Role.CONTENT] = ""
     """The base model of the arms that are adapters, in place of the one that each names."""
     for_arm: fields.ArmTable = Field(default={})
@@ -246,6 +277,8 @@ class SamplesOptions(Options):
     """Only problems where the token limit cut a completion off."""
     search: str | None = None
     """Only problems with this text in the id, question, gold answer, a completion or a turn, in any case."""
+    where: Annotated[str | None, Parameter(metavar="COLUMN=VALUE")] = None
+    """Only problems whose row has this value in this column, as `rlvr eval --by COLUMN` shows it."""
     show: PositiveInt = 10
     """Show only the first N problems that match, 10 by default."""
     eval: Name | None = None
@@ -265,7 +298,7 @@ class ReportOptions(Options):
     """Where to write the page, in place of the run's report.html."""
 
 
-class ExportOptions(Options):
+class ExportOptions(StepChoice, Options):
     to: Literal["merged", "adapter", "gguf", "ollama"] = "merged"
     """A folder for Transformers and vLLM, the LoRA adapter alone, a file for llama.cpp, or a folder for Ollama."""
     output: Location | None = None

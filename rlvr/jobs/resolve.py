@@ -14,6 +14,7 @@ from rlvr.data.builtin.reasoning_gym import is_generated
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.options import (
+    AskOptions,
     CompareOptions,
     DoctorOptions,
     EvalOptions,
@@ -113,10 +114,13 @@ def _training_job(options: O, chosen: Json) -> Job[O]:
 
 
 def _job_without_run(options: O, chosen: Json) -> Job[O]:
+    if "step" in options.given:
+        raise UserError("--step chooses among a run's adapters, and --model alone names no run. Pass --run too.")
     asked = options.given.get("preset", "auto")
     preset = preset_name(asked)
-    start = preset_layer(preset, chosen)
-    if asked == "auto" and chosen.get("data", "demo") != "demo":
+    own = chosen | {"data": "questions"} if isinstance(options, AskOptions) else chosen
+    start = preset_layer(preset, own)
+    if asked == "auto" and own.get("data", "demo") != "demo":
         start["shots"] = 0  # other data may have no train split to take an example from
     return Job(options, build(Settings, layered(start, chosen)), chosen, preset, None)
 
@@ -130,8 +134,21 @@ def _job_on_run(options: O, defaults: Json, file: Json, flags: Json) -> Job[O]:
     chosen = only(Settings, layered(usable, file, flags))
     ignored = [name for name in defaults if name not in chosen and plain(defaults[name]) != record["settings"][name]]
     settings = build(Settings, layered(_as_trained(record), chosen))
-    options = _merged(options, usable, file, flags)
+    options = _merged(options, usable, file, flags, _adapter_of_step(run, options.given))
     return Job(options, settings, chosen, record["preset"], run, record, ignored=tuple(ignored))
+
+
+def _adapter_of_step(run: Run, given: Json) -> Json:
+    """--step is a short way to name one of the run's adapters as --adapter."""
+    if "step" not in given:
+        return {}
+    if "adapter" in given:
+        raise UserError("--step and --adapter each name the adapter to use. Give only one of them.")
+    held = run.adapters_by_step()
+    if given["step"] not in held:
+        steps = f"Give --step one of: {', '.join(map(str, held))}." if held else "It has not saved one yet."
+        raise UserError(f"{run.path} holds no adapter of step {given['step']}. {steps}")
+    return {} if held[given["step"]] == run.lora else {"adapter": held[given["step"]]}
 
 
 def layered(*layers: Json) -> Json:
@@ -194,13 +211,11 @@ def _read_config(options: Options) -> Json:
         raise UserError(
             f"A config file cannot permit code to run. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}."
         )
-    # These belong to `samples`. Given to another command, they are more likely mistakes for settings of training.
+    # Given to a command that does not take them, these are more likely mistakes for settings of training.
     mistakes = {"step", "rollouts"} - type(options).model_fields.keys()
     fields.check_known(values, every_field() - {"config", "defaults", "same_process", *mistakes}, where)
-    if "data" not in values and not isinstance(
-        options, fields.DataSettings
-    ):  # they describe the data of another command
-        values = {key: value for key, value in values.items() if key not in OF_ONE_SOURCE}
+    if "data" not in values and not isinstance(options, fields.DataSettings):
+        values = only(values.keys() - OF_ONE_SOURCE, values)  # they describe the data of another command
     return {
         key: value
         for kind in (Settings, type(options))

@@ -100,11 +100,14 @@ def of_gain(name: str, values: list[str], score_lift: Lift) -> Metric:
     return Metric(name, values, f"{gain.value:+z.3f}", bounds, tone(gain), reading(gain))
 
 
-def of_sets(result: Evaluation) -> list[Metric]:
-    found = []
-    for name, part in result.get("sets", {}).items():
-        found += [pass_at_1(part, f"{name} ({part['n']:,})"), *of_score(part, f"{name}, mean score")]
-    return found
+def of_parts(result: Evaluation) -> dict[str, list[Metric]]:
+    """The tables that divide the problems, by title: into the sets of a mix, and by the values of a column."""
+    tables: dict[str, list[Metric]] = {}
+    for title, parts in ("set", result.get("sets", {})), (result.get("by_column", ""), result.get("by", {})):
+        for name, part in parts.items():
+            rows = tables.setdefault(f"{title} (problems)", [])
+            rows += [pass_at_1(part, f"{name or 'empty'} ({part['n']:,})"), *of_score(part, f"{name}, mean score")]
+    return tables
 
 
 def of_stages(result: Evaluation) -> list[Metric]:

@@ -11,7 +11,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from rlvr.console import duration, printable
+from rlvr.console import duration, note, printable
 from rlvr.files import Json
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import Metric, between, interval, p_value, percent, points, rate
@@ -106,10 +106,9 @@ def show_eval(result: figures.Evaluation) -> None:
         rows = ([*_with_lift(each), each.reading] for each in stages)
         table(["stage", "before", "after", "added (95% interval)", ""], rows)
         say()
-    if sets := metrics.of_sets(result):
+    for title, parts in metrics.of_parts(result).items():
         paired = ["lift (95% interval)", ""] if "tuned" in result else []
-        rows = ([*_with_lift(each), each.reading] if paired else each.row for each in sets)
-        table(["set (problems)", *arms, *paired], rows)
+        table([title, *arms, *paired], ([*_with_lift(each), each.reading] if paired else each.row for each in parts))
         say()
     table(["", *arms], (metric.row for metric in metrics.of_reply_forms(result)))
     if "tuned" in result:
@@ -272,6 +271,27 @@ def show_export(result: Json) -> None:
         say(f"Only Ollama keeps stop strings. With another server, send these as `stop`: {json.dumps(result['stops'])}")
 
 
+def show_predict(result: Json) -> None:
+    for row in result.get("rows", ()):
+        print(json.dumps(row))
+    counts = f"{result['n']:,} answered, {result['cut_off']:,} cut off, {result['no_answer']:,} with no usable answer"
+    (say if "output" in result else note)(counts)
+    _show_paths(result)
+
+
+def show_runs(result: Json) -> None:
+    for run in result["runs"]:
+        say(run["run"], "bold")
+        if "error" in run:
+            say(f"  unreadable: {run['error']}", "red")
+            continue
+        say(f"  {run['model']} on {run['data']}")
+        say(f"  {run['state']} at step {run['step']}; steps kept: {', '.join(map(str, run['kept_steps'])) or 'none'}")
+        say(f"  {wording.lift_in_brief(run['evaluation'])}")
+    if not result["runs"]:
+        say(f"There is no run in {result['folder']}.")
+
+
 def show_doctor(result: Json) -> None:
     for check in result["checks"]:
         status, style = ("ok", "") if check["ok"] else ("FIX", "red")
@@ -372,7 +392,7 @@ def _show_by_arm(metric: Metric) -> None:
 
 
 def _show_paths(result: Mapping[str, Any]) -> None:
-    for key in ("samples", "report"):
+    for key in ("samples", "report", "output"):
         if key in result:
             say(f"{key}: {result[key]}")
 
@@ -404,6 +424,17 @@ def show_samples(result: Json) -> None:
         say(f"These completions and verdicts are stale: {'; '.join(result['stale'])}.", "yellow")
 
 
+def show_ask(result: Json) -> None:
+    columns = []
+    for arm in arms_in(result):
+        reply = result[arm]
+        answer = "no usable answer" if reply["answer"] is None else f"answer {wording.brief(reply['answer'])}"
+        heading = Text.assemble((f"{arm}: ", "bold"), answer, ", cut off" if reply["cut_off"] else "")
+        earlier = wording.roles_and_texts(reply.get("turns", [])[:-1])
+        columns.append((heading, _conversation(earlier, "assistant", Text(printable(reply["completion"])))))
+    _show_columns(columns)
+
+
 def _show_groups(result: Json) -> None:
     for found in result["groups"]:
         group, title = found["rollouts"], f"step {found['step']}, group {found['group']}"
@@ -433,10 +464,15 @@ def _show_question(asked: Asked) -> None:
 
 
 def _show_attempts(attempts: Mapping[str, Attempt], with_score: bool, notes: Sequence[str] = ()) -> None:
-    """Show them two at a time, side by side if they fit. Each note goes under its attempt's heading."""
+    """Each note goes under its attempt's heading."""
     columns = [_column(wording.shown_attempt(name, attempt, with_score)) for name, attempt in attempts.items()]
-    for (heading, _), note in zip(columns, notes, strict=False):
-        heading.append(f"\n{note}")
+    for (heading, _), remark in zip(columns, notes, strict=False):
+        heading.append(f"\n{remark}")
+    _show_columns(columns)
+
+
+def _show_columns(columns: Sequence[tuple[Text, Text]]) -> None:
+    """Show the headings and completions two at a time, side by side if they fit."""
     per_row = 2 if stdout.width >= SIDE_BY_SIDE else 1
     for start in range(0, len(columns), per_row):
         headings, completions = zip(*columns[start : start + per_row], strict=True)

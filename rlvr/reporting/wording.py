@@ -45,6 +45,16 @@ def verdict(result: Evaluation) -> str:
     )
 
 
+def lift_in_brief(result: Any) -> str:
+    """One line for a list of runs. It names the evaluation, unless that has the run's own settings."""
+    if not (result and "tuned" in result):
+        return "not evaluated"
+    rates = f"{percent(result['base']['pass_at_1'])} to {percent(result['tuned']['pass_at_1'])}"
+    which = f", in {result['name']}" if result["options"] else ""
+    stale = ", but that is stale" if result["stale"] else ""
+    return f"lift {with_interval(result)}, from {rates} on {result['n']:,} problems{which}{stale}"
+
+
 def chosen_flags(choices: Mapping[str, Choice]) -> Iterator[tuple[str, str]]:
     """The flags that the check chose for each reason, and that reason."""
     for reason, names in groupby(choices, key=lambda name: choices[name]["reason"]):
@@ -56,6 +66,8 @@ def cautions(result: Evaluation) -> Iterator[str]:
     yield from left_out_or_failed(result)
     if clusters := result.get("clusters"):
         yield _CLUSTERS.format(clusters)
+    if (count := len(result.get("by", ()))) > 1:
+        yield f"The intervals by {result['by_column']} are corrected for its {count:,} values, and hold together."
     if result["options"].get("split") == "validation":
         yield "These are validation problems, for choosing among runs. Report the lift on the test split."
     if "base_adapter" in result:

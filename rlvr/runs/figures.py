@@ -1,4 +1,4 @@
-"""The results that commands save and read again, as typed dicts. The manual lists the keys of the others."""
+"""The results that commands save and read again, as typed dicts."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NotRequired
@@ -98,6 +98,8 @@ class Asked(TypedDict):
 
 
 class EvalRow(Asked):
+    row: NotRequired[Json]
+    """The problem's columns. Earlier formats did not save them."""
     prompt: str
     base: Attempt
     tuned: NotRequired[Attempt]
@@ -131,6 +133,9 @@ class StageLift(Lift):
 
 class Evaluation(SavedResult, SetLift, total=False):
     sets: dict[str, SetLift]
+    by_column: str
+    by: dict[str, SetLift]
+    """For each value of that column, worst first."""
     stages: list[StageLift]
     """Present only after a warm start."""
     detectable: float

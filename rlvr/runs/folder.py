@@ -34,6 +34,7 @@ class Run:
         self.start = self.path / "start"  # a copy of the adapter that training began from, if it had one
         self.rollouts = self.path / "rollouts"
         self.checkpoints = self.path / "checkpoints"
+        self.snapshots = self.path / "snapshots"  # the adapter alone, from each step that was validated
         self.spare_record = self.checkpoints / "spare-run.json"
         self.wandb_record = self.checkpoints / "wandb.json"  # names the Weights & Biases run that a resume continues
         self.metrics = self.path / "metrics.jsonl"
@@ -49,7 +50,7 @@ class Run:
     def holding(folder: Path) -> "Run | None":
         """The run that an adapter, a checkpoint or an export lies in."""
         outer = folder.expanduser().resolve().parent
-        run = Run(outer.parent if outer.name == "checkpoints" else outer)
+        run = Run(outer.parent if outer.name in ("checkpoints", "snapshots") else outer)
         if run.path.parent.name == "stages":
             run = Run(run.path.parent.parent)
         return run if run.exists else None
@@ -89,7 +90,23 @@ class Run:
         inputs = self.problems, self.code, self.start
         training = self.stages, self.lora, self.rollouts, self.checkpoints, self.metrics, self.tensorboard
         measures = self.evals, self.completions, self.controls, self.other_seeds, self.report
-        return [path for path in (*inputs, *training, *measures) if path.exists()]
+        return [path for path in (*inputs, *training, self.snapshots, *measures) if path.exists()]
+
+    def snapshot(self, step: int) -> Path:
+        return self.snapshots / f"step-{step}"
+
+    def adapters_by_step(self) -> dict[int, Path]:
+        """The steps whose adapter is still held, in order. Step 0 is the warm start."""
+        record = self.read()
+        found = {int(seal.parent.name.removeprefix("checkpoint-")): seal.parent for seal in self.seals}
+        found |= {
+            row["step"]: self.snapshot(row["step"]) for row in self.history() if self.snapshot(row["step"]).exists()
+        }
+        if "warm_start" in record:
+            found[0] = self.warm_start.lora
+        if record["finished"]:
+            found[record["finished"]["adapter_step"]] = self.lora
+        return dict(sorted(found.items()))
 
     @property
     def without_record(self) -> str:

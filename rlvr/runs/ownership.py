@@ -27,7 +27,7 @@ CARD = r"tags: \[grpo, rlvr\]|- generated_from_trainer"
 _NAMES = re.compile(
     rf"""
         (metrics|problems|completions)\.jsonl | report\.html | code/[^/]+
-      | (lora|start)/adapter_(config\.json|model\.safetensors)
+      | (lora|start|snapshots/step-\d+)/adapter_(config\.json|model\.safetensors)
       | rollouts/step-\d{{6}}\.jsonl
       | tensorboard/events\.out\.tfevents\.[^/]+
       | evals/(\.verdicts\.jsonl | ({"|".join(KINDS)})((-[\w-]+)?-[0-9a-f]{{6}})?/(results\.json|samples\.jsonl))
@@ -70,7 +70,7 @@ def is_ours(run: Path, path: Path) -> bool:
     """Whether rlvr wrote this file, which is one of `named_files`."""
     if path.parent == run / "code":
         return file_digest(path) in _logged(run, path)
-    if path.parent in (run / "lora", run / "start"):
+    if path.parent in (run / "lora", run / "start") or path.parent.parent == run / "snapshots":
         return _holds_our_adapter(run, path.parent)
     if path == run / "report.html":
         return has_mark(path, PAGE)

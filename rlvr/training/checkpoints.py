@@ -21,6 +21,7 @@ from rlvr.settings.fields import Settings
 from rlvr.training.plan import Plan
 
 KEPT = 2
+SNAPSHOT_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,15 @@ def prune(run: Run, step: int, best: int | None) -> None:
     for old in steps(run):
         if old < step and old not in (*sealed[:KEPT], best):
             ownership.remove(run.path, [folder(run, old) / SEAL, *run.files(folder(run, old))])
+
+
+def take_snapshot(run: Run, plan: Plan, history: Sequence[StepRecord]) -> None:
+    """Keep the latest checkpoint's adapter. Beyond `SNAPSHOT_BYTES` in all, those that validated worst are dropped."""
+    files = read_files(folder(run, history[-1]["step"])).naming(plan.model)
+    _install(run, run.snapshot(history[-1]["step"]), files)
+    ranked = sorted(((row["validation"], row["step"]) for row in history if "validation" in row), reverse=True)
+    held = [run.snapshot(step) for _, step in ranked if run.snapshot(step).exists()]
+    ownership.remove(run.path, run.files(*held[SNAPSHOT_BYTES // len(files.weights) :]))
 
 
 def best_step(settings: Settings, history: Sequence[StepRecord]) -> int | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rlvr.console import printable
+from rlvr.data.selection import values_in
 from rlvr.files import Json
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import between, interval, p_value, percent, points
@@ -59,6 +60,9 @@ def report_page(run: RunReport, others: Sequence[RunReport], comparison: Json | 
             "disagree": any(rival["correct"] != row["tuned"]["correct"] for rival in rivals.values()),
         }
         problems.append(_problem(row, arms | rivals, with_score, marks))
+    if column := run.lead.get("by_column"):
+        for problem, value in zip(problems, values_in([row["row"] for row in run.rows], column, "--by"), strict=True):
+            problem["value"] = printable(value)
     return _render(
         "report.html.j2",
         problems,

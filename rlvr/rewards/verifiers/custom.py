@@ -126,12 +126,18 @@ class _Scorer:
         spans, tagged = answer_spans(rollout.text, rollout.cut_off, rollout.problem.answer)
         span = spans[-1] if spans else None
         answer = score.answer
-        if answer is None and (extract := self._user.extract_answer):
-            found = guarded(lambda: _answer_from(extract(rollout.text)), self._user.file, self._options.seconds)
-            answer = None if isinstance(found, Failure) else found
+        if answer is None and self._user.extract_answer:
+            answer = extracted_by(self._user, self._options.seconds, rollout)
         if answer is None and span and not self.gives_answers:
             answer = rollout.text[span[0] : span[1]]
         return Score(score.value, score.correct, answer, tagged, span)
+
+
+def extracted_by(user: UserFunction, seconds: float, rollout: Rollout) -> str | None:
+    """The answer that the file's own `extract_answer` finds. None if that fails."""
+    extract = user.extract_answer or extract_answer
+    found = guarded(lambda: _answer_from(extract(rollout.text)), user.file, seconds)
+    return None if isinstance(found, Failure) else found
 
 
 def _check_with(extract: Callable[[str], Any]) -> Callable[[str, str, bool], Score]:

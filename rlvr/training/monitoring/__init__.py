@@ -123,8 +123,8 @@ class Monitor(TrainerCallback):
             row["stopped"] = "time" if in_time <= step else "plateau"
         self.signal = next(filter(None, gather_object([self.signal])), self.signal)  # a signal to one rank stops all
         control.should_training_stop |= step >= self.last_step or self.signal is not None
-        is_best = step == checkpoints.best_step(self.settings, self.history)
-        control.should_save = control.should_training_stop or is_best or step % self.settings.save_every == 0
+        is_due = "validation" in row or step % self.settings.save_every == 0
+        control.should_save = control.should_training_stop or is_due
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Json, **_: Any) -> None:
         if "loss" in logs:  # and not the summary that closes training

@@ -172,6 +172,11 @@ class GrpoMonitor(Monitor):
             warn(flag["message"])
         self._check_health(control)
 
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if hardware.rank() == 0 and "validation" in self.history[-1]:
+            checkpoints.take_snapshot(self.run, self.plan, self.history)
+        super().on_save(args, state, control)
+
     def write_metrics(self) -> None:
         super().write_metrics()
         if hardware.rank() == 0:

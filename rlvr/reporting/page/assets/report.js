@@ -77,8 +77,12 @@ function searchText(problem) {
 
 function select() {
   const query = byId("search").value.toLowerCase();
+  const chosen = byId("value");
   matches = problems.filter(
-    (problem) => (!mark || problem.marks.includes(mark)) && (!query || searchText(problem).includes(query)),
+    (problem) =>
+      (!mark || problem.marks.includes(mark)) &&
+      (!chosen?.selectedIndex || problem.value === chosen.value) &&
+      (!query || searchText(problem).includes(query)),
   );
   show(1);
 }
@@ -97,6 +101,7 @@ for (const button of buttons) {
   });
 }
 byId("search").addEventListener("input", select);
+byId("value")?.addEventListener("change", select);
 byId("previous").addEventListener("click", () => turnTo(page - 1));
 byId("next").addEventListener("click", () => turnTo(page + 1));
 byId("page").addEventListener("change", (event) => turnTo(event.target.valueAsNumber));
