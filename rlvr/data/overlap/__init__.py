@@ -7,7 +7,7 @@ it, and phrases scattered through a book do not add up to one. Token sequences a
 
 import re
 from array import array
-from collections import Counter, defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -107,10 +107,9 @@ class _Index:
     def __init__(self, questions: Sequence[str], only_copies: bool) -> None:
         self.only_copies = only_copies
         self.by_text: dict[str, list[int]] = defaultdict(list)
-        self.by_tokens: dict[int, list[int]] = defaultdict(list)
+        self.by_tokens: dict[int, dict[tuple | None, list[int]]] = defaultdict(dict)
+        """By their hashed tokens, and then by the symbols of their drawing, which a copy must have too, or None."""
         self.by_wording: dict[int, list[int]] = defaultdict(list)
-        self.with_drawing: set[int] = set()
-        """The hashed tokens of items that hold a drawing. Their copies must have the same symbols too."""
         self.short_lengths: dict[str, set[int]] = defaultdict(set)
         """By their first token, the lengths of the items that have too few words for runs, and must match whole."""
         self.runs: dict[int, Sequence[int]] = {}
@@ -135,11 +134,8 @@ class _Index:
         self.by_text[question.strip()].append(item)
         if not words.tokens:
             return
-        key = hash(words.tokens)
-        if words.has_drawing:
-            self.with_drawing.add(key)
-            key = hash((key, *words.symbols(0, len(words.tokens))))
-        self.by_tokens[key].append(item)
+        drawing = words.symbols(0, len(words.tokens)) if words.has_drawing else None
+        self.by_tokens[hash(words.tokens)].setdefault(drawing, []).append(item)
         if words.word_count < RUN:
             self.short_lengths[words.tokens[0]].add(len(words.tokens))
             return
@@ -167,8 +163,7 @@ class _Index:
         for start, token in enumerate(words.tokens):
             for length in self.short_lengths.get(token, ()):
                 end = min(start + length, len(words.tokens))
-                key = hash(words.tokens[start:end])
-                if (key in self.by_tokens or key in self.with_drawing) and _stands_alone(words, start, end):
+                if hash(words.tokens[start:end]) in self.by_tokens and _stands_alone(words, start, end):
                     yield from self._copies(words, start, end)
 
     def _whole(self, words: TextWords) -> Iterator[_Match]:
@@ -187,14 +182,12 @@ class _Index:
                     yield items, "numbers changed", 1.0, _span(words, start, end)
 
     def _copies(self, words: TextWords, start: int, end: int) -> Iterator[_Match]:
-        key = hash(words.tokens[start:end])
-        keys = [key]
-        if key in self.with_drawing:  # The symbols around the match may be the item's, or the document's.
+        if by_drawing := self.by_tokens.get(hash(words.tokens[start:end])):
             before, between, after = words.symbols(start, end)
-            keys += [hash((key, left, between, right)) for left, right in product((before, ""), (after, ""))]
-        for key in keys:
-            if key in self.by_tokens:
-                yield self.by_tokens[key], "copy", 1.0, _span(words, start, end)
+            # The symbols around the match may be the item's, or the document's.
+            for drawing in None, *product((before, ""), [between], (after, "")):
+                if drawing in by_drawing:
+                    yield by_drawing[drawing], "copy", 1.0, _span(words, start, end)
 
     def _partial(self, words: TextWords) -> Iterator[_Match]:
         found = defaultdict(list)
@@ -212,18 +205,15 @@ class _Index:
 
 def _densest(hits: list[tuple[int, int]], reach: int) -> tuple[int, int, int]:
     """The most different runs within `reach` tokens, and the tokens they span. A hit is a position and a run."""
-    best, first = (0, 0, 0), 0
-    inside: Counter[int] = Counter()
+    best = 0, 0, 0
+    latest: OrderedDict[int, int] = OrderedDict()  # The last position of each run within reach, oldest first.
     for position, run in hits:
-        inside[run] += 1
-        while position + RUN - hits[first][0] > reach or inside[hits[first][1]] > 1:
-            leaving = hits[first][1]
-            inside[leaving] -= 1
-            if not inside[leaving]:
-                del inside[leaving]
-            first += 1
-        if len(inside) > best[0]:
-            best = len(inside), hits[first][0], position + RUN
+        latest[run] = position
+        latest.move_to_end(run)
+        while (start := next(iter(latest.values()))) < position + RUN - reach:
+            latest.popitem(last=False)
+        if len(latest) > best[0]:
+            best = len(latest), start, position + RUN
     return best
 
 
@@ -234,29 +224,17 @@ def _span(words: TextWords, start: int, end: int) -> Span:
     return words.spans[start][0], last + (closing.end() if closing else 0)
 
 
-def _gaps(words: TextWords, start: int, end: int) -> tuple[str, str]:
-    """What stands between these tokens and their neighbours. The text's ends count as line breaks."""
-    spans = words.spans
-    return (
-        words.text[spans[start - 1][1] : spans[start][0]] if start else "\n",
-        words.text[spans[end - 1][1] : spans[end][0]] if end < len(spans) else "\n",
-    )
-
-
 def _in_longer_sum(words: TextWords, start: int, end: int) -> bool:
     """Whether the match is only a piece of an expression, as "12 * 7" is of "12 * 7 + 3"."""
     arithmetic = OPERATORS - set("<>=")  # "<" may open a tag, and "=" brings the answer
     leads = start > 0 and words.tokens[start - 1] in arithmetic and words.tokens[start][0].isdecimal()
     follows = end < len(words.tokens) and words.tokens[end] in arithmetic and words.tokens[end - 1][0].isdecimal()
-    if not (leads or follows):
-        return False
-    before, after = _gaps(words, start, end)
-    return (leads and not before.strip(" ")) or (follows and not after.strip(" "))
+    return (leads and not words.gaps[start].strip(" ")) or (follows and not words.gaps[end].strip(" "))
 
 
 def _stands_alone(words: TextWords, start: int, end: int) -> bool:
     """Whether a short item ends where the match does, rather than opening some longer question."""
-    before, after = _gaps(words, start, end)
+    before, after = words.gaps[start], words.gaps[end]
     if end - start < QUOTABLE_TOKENS:
         return "\n" in before and "\n" in after
     closed = after.strip(" ,") or words.tokens[end] in "<="

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from functools import cached_property, lru_cache
-from itertools import pairwise
 
 RUN = 8
 """Texts are compared by runs of this many tokens."""
@@ -50,6 +49,14 @@ class TextWords:
         return [match.span() for match in _TOKEN.finditer(self.text)]
 
     @cached_property
+    def gaps(self) -> list[str]:
+        """What stands before each token, and after the last. The text's ends count as line breaks."""
+        gaps = _TOKEN.split(self.text)
+        gaps[0] = "\n" + gaps[0]
+        gaps[-1] += "\n"
+        return gaps
+
+    @cached_property
     def runs(self) -> list[int]:
         """The hash of each run of masked tokens."""
         return list(map(hash, zip(*[self.masked[offset:] for offset in range(RUN)], strict=False)))
@@ -67,9 +74,7 @@ class TextWords:
 
     def symbols(self, start: int, end: int) -> tuple[str, tuple[str, ...], str]:
         """What stands before, between and after these tokens, without spaces, quotes and closing punctuation."""
-        spans = [(0, 0), *self.spans[max(0, start - 1) : end + 1], (len(self.text), 0)]
-        gaps = [_SPACES_AND_QUOTES.sub("", self.text[left[1] : right[0]]) for left, right in pairwise(spans)]
-        before, *between, after = gaps[1 if start else 0 :][: end - start + 1]
+        before, *between, after = (_SPACES_AND_QUOTES.sub("", gap) for gap in self.gaps[start : end + 1])
         return before.strip(".?!"), tuple(between), after.strip(".?!")
 
 
