@@ -30,32 +30,25 @@ def split_files(folder: Path, config: str | None = None) -> dict[str, list[Path]
     if declared := _declared_in_readme(folder, config):
         return declared
     files = [path for path in visible_files(folder) if format_of(path) and path.name not in _METADATA]
-    exported = {_stem(path) for path in files if format_of(path) != "xlsx"}  # train.csv outranks train.xlsx
-    readable = [path for path in files if format_of(path) != "xlsx" or _stem(path) not in exported]
+    # A workbook gives way to its export, as train.xlsx does to train.csv.
+    readable = [path for path in files if format_of(path) != "xlsx" or path.with_suffix(".csv") not in files]
     subsets: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    unread = set(files)
     for path in readable:
         if placed := _subset_and_split(path.relative_to(folder)):
             subsets[placed[0]][placed[1]].append(path)
-            unread.remove(path)
     if subsets:
         chosen = subsets[_choose_subset(folder, subsets, config)]
         splits = {split: _one_version(paths, split) for split, paths in chosen.items()}
-        unread.update(path for split in chosen for path in chosen[split] if path not in splits[split])
     elif len(readable) == 1:
         splits = {lone_split(readable[0].name): readable}
-        unread.remove(readable[0])
     else:
         raise UserError(
             f"{folder} has no train.* or test.* file in JSON Lines, JSON, CSV, TSV, Excel or Parquet. "
             "Name its files so, or pass one file."
         )
+    unread = set(files).difference(*splits.values())
     note_unread(folder, [str(path.relative_to(folder)) for path in sorted(unread)])
     return splits
-
-
-def _stem(path: Path) -> tuple[Path, str]:
-    return path.parent, path.name.partition(".")[0]
 
 
 def _subset_and_split(relative: Path) -> tuple[str, str] | None:
