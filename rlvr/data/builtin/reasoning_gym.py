@@ -171,25 +171,24 @@ def _options(written: str, config: Any, source: str) -> dict[str, Any]:
         if name not in names or not equals or name in options:
             raise UserError(f"{source}: cannot take {option!r}. Write name=value, once each, from: {', '.join(names)}.")
         try:
-            options[name] = TypeAdapter(get_type_hints(config)[name]).validate_python(_literal(value))
+            literal = ast.literal_eval(value)
+        except (ValueError, SyntaxError, TypeError):
+            literal = value
+        try:
+            options[name] = TypeAdapter(get_type_hints(config)[name]).validate_python(literal)
         except ValidationError as error:
             raise UserError(f"{source}: {name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
     return options
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError):
-        return text
 
 
 def generated_splits(source: str, layout: Layout) -> Splits:
     if layout.to_problem or layout.opening:
         raise UserError(f"{source} makes its own problems, so to_problem and --env cannot read it. Use --template.")
     puzzles = _puzzles(source)
+    if template := layout.template:
+        puzzles = {key: replace(each, question=template.fill(Record.of(each))) for key, each in puzzles.items()}
     sides = hold_out_test([Problem(identity) for identity in puzzles], source)
-    train, test = (tuple(_with_template(puzzles[each.question], layout) for each in side) for side in sides)
+    train, test = (tuple(puzzles[each.question] for each in side) for side in sides)
     return Splits(train, (), test)
 
 
@@ -228,9 +227,3 @@ def _example_answer(row: Json) -> str:
         return ""
     found = row.get("example_answer") or row.get("example_correct_answer") or row.get("possible_answer") or ""
     return found if isinstance(found, str) else json.dumps(found)
-
-
-def _with_template(problem: Problem, layout: Layout) -> Problem:
-    if not layout.template:
-        return problem
-    return replace(problem, question=layout.template.fill(Record.of(problem)))
