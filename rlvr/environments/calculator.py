@@ -47,7 +47,7 @@ def _evaluate(node: ast.expr, source: str) -> Number:
         case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
             result = _OPERATORS[type(sign)](_evaluate(left, source), _evaluate(right, source))
         case ast.Call(ast.Name(name), arguments, []) if name in _FUNCTIONS:
-            result = _FUNCTIONS[name](*(_int_if_whole(_evaluate(each, source)) for each in arguments))
+            result = _call(name, [_evaluate(each, source) for each in arguments])
         case _:
             raise SyntaxError
     return _bounded(result)
@@ -69,9 +69,13 @@ def _digits(value: Fraction) -> float:
     return math.log10(max(abs(value.numerator), value.denominator))
 
 
-def _int_if_whole(value: Number) -> Number | int:
-    """`math` wants whole numbers as ints."""
-    return value.numerator if isinstance(value, Fraction) and value.denominator == 1 else value
+def _call(name: str, values: list[Any]) -> Any:
+    """Call a function, with whole numbers as the ints that `math` wants, unless the call would take long."""
+    arguments = [int(each) if isinstance(each, Fraction) and each.denominator == 1 else each for each in values]
+    costly = {"factorial": arguments, "comb": arguments, "round": arguments[1:]}.get(name, [])
+    if any(abs(each) > 10 * MAX_DIGITS for each in costly):
+        raise OverflowError(f"an argument is above {10 * MAX_DIGITS}")
+    return _FUNCTIONS[name](*arguments)
 
 
 def _decimal(text: str) -> Any:
@@ -101,17 +105,6 @@ def _round(value: Number | int, places: int = 0) -> Fraction:
     return rounded if value >= 0 else -rounded
 
 
-def _with_small_arguments(function: Callable[..., Any], first: int = 0) -> Callable[..., Any]:
-    """Limit a function whose work grows with the value of its arguments. Those before `first` are not limited."""
-
-    def limited(*arguments: Any) -> Any:
-        if any(abs(each) > 10 * MAX_DIGITS for each in arguments[first:]):
-            raise OverflowError(f"an argument is above {10 * MAX_DIGITS}")
-        return function(*arguments)
-
-    return limited
-
-
 def _as_text(value: Number) -> str:
     if isinstance(value, float):
         return f"{value + 0.0:.{DISPLAY_DIGITS}g}"  # adding zero drops the sign of -0.0
@@ -139,10 +132,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": abs,
     "min": min,
     "max": max,
-    "round": _with_small_arguments(_round, first=1),
-    "factorial": _with_small_arguments(math.factorial),
-    "comb": _with_small_arguments(math.comb),
-    **{name: getattr(math, name) for name in ("floor", "ceil", "gcd", "lcm", "exp", "log", "log10")},
-    **{name: getattr(math, name) for name in ("sin", "cos", "tan")},
+    "round": _round,
+    **{name: getattr(math, name) for name in ("factorial", "comb", "floor", "ceil", "gcd", "lcm")},
+    **{name: getattr(math, name) for name in ("exp", "log", "log10", "sin", "cos", "tan")},
 }
 _USAGE = f"Use numbers without commas, + - * / // % ** ( ), {', '.join([*_CONSTANTS, *_FUNCTIONS])}."
