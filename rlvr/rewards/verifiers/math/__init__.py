@@ -123,19 +123,14 @@ def _serve(memory_bytes: int) -> None:
         # If the parent dies during an endless computation, this watchdog thread ends the process.
         faulthandler.dump_traceback_later(orphan_seconds, exit=True)
         try:
-            reply = _compare(gold, answers)
+            # Only the worker imports SymPy. Doing so here lets a failure, such as a lack of memory, reach the parent.
+            from rlvr.rewards.verifiers.math.equality import same
+            from rlvr.rewards.verifiers.math.values import read
+
+            *others, last = map(read, answers)
+            agree = all(same(last, other) for other in others)
+            reply = {"answer": answers[-1] if agree else None, "correct": agree and same(read(gold), last)}
         except Exception as error:
             reply = {"error": f"{type(error).__name__}: {error}"[:200]}
         faulthandler.cancel_dump_traceback_later()
         parent.send(reply)
-
-
-def _compare(gold: str, answers: list[str]) -> dict[str, Any]:
-    # Only the worker imports SymPy. Doing so here lets a failure, such as a lack of memory, reach the parent.
-    from rlvr.rewards.verifiers.math.equality import same
-    from rlvr.rewards.verifiers.math.values import read
-
-    *others, last = map(read, answers)
-    if not all(same(last, other) for other in others):
-        return {"answer": None, "correct": False}
-    return {"answer": answers[-1], "correct": same(read(gold), last)}

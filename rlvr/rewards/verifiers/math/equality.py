@@ -7,7 +7,7 @@ from sympy.core.evalf import PrecisionExhausted
 
 from rlvr.rewards.answers.numerals import units_agree
 from rlvr.rewards.verifiers.math import values
-from rlvr.rewards.verifiers.math.values import Named, Ordered, Quantity, Region, Unordered, Value, points
+from rlvr.rewards.verifiers.math.values import Named, Ordered, Quantity, Unordered, Value, points
 
 ROUNDED_DIGITS = 6
 """With this many significant digits, a decimal may stand for a value that has no finite decimal."""
@@ -37,11 +37,10 @@ def same(gold: Value, answer: Value) -> bool:
                 return True
             names = gold.name, answer.name  # `y` and `f(x)` stand for the same thing
             return "y" in names and any(name.endswith("(x)") for name in names) and same(gold.value, answer.value)
-        case (Named(relation=values.Relation() as a), values.Relation() as b) | (
-            values.Relation() as a,
-            Named(relation=values.Relation() as b),
-        ):
-            return _same_relation(a, b)
+        case Named(relation=values.Relation() as relation), values.Relation():
+            return _same_relation(relation, answer)
+        case values.Relation(), Named(relation=values.Relation() as relation):
+            return _same_relation(gold, relation)
         case Named(_, value), _:
             return same(value, answer)
         case _, Named(_, value):
@@ -55,7 +54,7 @@ def same(gold: Value, answer: Value) -> bool:
             return _in_order(_by_name(gold), items)
         case Unordered(), Unordered():
             return _same_list(gold, answer)
-        case (Region(), _) | (_, Region()):
+        case (sympy.Set(), _) | (_, sympy.Set()):
             return _same_points(points(gold), points(answer))
     return gold == answer
 

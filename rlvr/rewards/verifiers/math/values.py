@@ -9,6 +9,7 @@ import itertools
 import re
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import TypeAlias
 
 import sympy
 from math_verify import LatexExtractionConfig, parse
@@ -125,12 +126,7 @@ class Named:
     relation: Relation | None = None
 
 
-@dataclass(frozen=True)
-class Region:
-    points: sympy.Set
-
-
-Value = Quantity | Words | InBase | Ratio | Ordered | Unordered | Relation | Named | Region
+Value: TypeAlias = Quantity | Words | InBase | Ratio | Ordered | Unordered | Relation | Named | sympy.Set
 
 
 @functools.lru_cache(maxsize=4096)
@@ -146,8 +142,8 @@ def read(latex: str) -> Value:
 def points(value: Value) -> sympy.Set | None:
     """The real numbers that a value stands for, if it can be read as a set of them."""
     match value:
-        case Region(found):
-            return found
+        case sympy.Set():
+            return value
         case Named(_, inner):
             return points(inner)
         case Quantity(number) if number.is_real and number.is_number:
@@ -194,10 +190,10 @@ def _list(latex: str) -> Value | None:
         return items[0]
     names = {item.name for item in items if isinstance(item, Named)}
     regions = [points(item) for item in items]
-    bounded = any(isinstance(item, Named) and isinstance(item.value, Region) for item in items)
+    bounded = any(isinstance(item, Named) and isinstance(item.value, sympy.Set) for item in items)
     if len(names) == 1 and bounded and None not in regions:
         common = sympy.Intersection(*regions)
-        return Named(names.pop(), Region(sympy.Union(*regions) if either or common.is_empty else common))
+        return Named(names.pop(), sympy.Union(*regions) if either or common.is_empty else common)
     return Unordered(items, bare=True)
 
 
@@ -212,7 +208,7 @@ def _relation(latex: str) -> Value | None:
         return read("=".join(exact)) if {*signs[:-1]} <= {"="} else None
     if named and signs == [r"\in"]:
         region = points(value := read(sides[1]))
-        return Named(name, Region(region) if region and isinstance(value, Ordered) else value)
+        return Named(name, region if region and isinstance(value, Ordered) else value)
     values = [each.value if isinstance(each, Quantity) else getattr(each, "product", None) for each in map(read, sides)]
     if {*signs} != {"="}:
         return None if None in values or not {*signs} <= {*_BOUNDS} else _inequality(values, signs)
@@ -237,7 +233,7 @@ def _inequality(sides: list[sympy.Expr], signs: list[str]) -> Value:
     unknowns = [side for side in sides if not (side.is_number and side.is_extended_real)]
     if len(unknowns) == 1 and unknowns[0].is_Symbol and all(unknowns[0] in link for link in links):
         bounds = [_BOUNDS[sign](left, right).as_set() & sympy.Reals for left, sign, right in links]
-        return Named(unknowns[0].name, Region(sympy.Intersection(*bounds)))
+        return Named(unknowns[0].name, sympy.Intersection(*bounds))
     flipped = {">": "<", r"\ge": r"\le"}
     relations = [Relation(flipped[sign], b - a) if sign in flipped else Relation(sign, a - b) for a, sign, b in links]
     return Unordered(tuple(relations), bare=True) if len(relations) > 1 else relations[0]
@@ -247,11 +243,11 @@ def _region(latex: str) -> Value | None:
     if latex == r"\emptyset":
         return Unordered((), bare=False)
     if latex == r"\mathbb{R}":
-        return Region(sympy.Interval(-sympy.oo, sympy.oo))
+        return sympy.Interval(-sympy.oo, sympy.oo)
     for command, combine in _SET_OPERATORS.items():
         if len(parts := _split(latex, re.escape(command))[0]) > 1:
             regions = [points(read(part)) for part in parts]
-            return None if None in regions else Region(functools.reduce(combine, regions))
+            return None if None in regions else functools.reduce(combine, regions)
     return None
 
 
@@ -317,22 +313,19 @@ def _words(latex: str) -> Value | None:
 
 
 def _quantity(latex: str) -> Value | None:
+    """A value and its unit: `5 \\text{square feet}` gives 5 and {ft, 2}. A noun that is no unit is dropped."""
     if lettered := _LETTER_UNIT.fullmatch(latex):
         number = _expression(lettered[1])
         return None if number is None else Quantity(number, unit_in(lettered[2]), product=_expression(latex))
-    latex, unit = _without_unit(latex)
-    if (value := _expression(latex)) is None:
-        return None
-    return Quantity(value, unit, Decimal(latex) if re.fullmatch(r"-?\d+\.\d+(?:[eE][-+]?\d+)?", latex) else None)
-
-
-def _without_unit(latex: str) -> tuple[str, frozenset[str]]:
-    """The value and its unit: `5 \\text{square feet}` gives 5 and {ft, 2}. A noun that is no unit is dropped."""
     latex, unit = _MONEY.sub("", latex), " ".join(_MONEY.findall(latex))
     after = _UNIT_AFTER.search(latex, 1)
     if after and not re.search(rf"\b(?:{_QUALIFIERS})\b", after[0], re.I):
         latex, unit = latex[: after.start()], f"{unit} {after[0]}"
-    return latex.strip(), unit_in(unit)
+    latex = latex.strip()
+    if (value := _expression(latex)) is None:
+        return None
+    decimal = Decimal(latex) if re.fullmatch(r"-?\d+\.\d+(?:[eE][-+]?\d+)?", latex) else None
+    return Quantity(value, unit_in(unit), decimal)
 
 
 def _unwrapped(latex: str) -> str:
