@@ -66,33 +66,30 @@ _REPEATING = re.compile(r"(?<![\d,])(\d{0,20})\.(\d{0,20})\\(?:overline|bar)\{(\
 _BESIDE_OR = re.compile(r"(?<=\bor )|(?<=\bor maybe )")
 _ARGUMENT = r"(?:\{ ?(-?[\d.,]+) ?\}|(\d))"
 _REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"</?[a-zA-Z_]{1,12}>|<<[^<>]*>>|\\(?:left|right|displaystyle)\b|\\!|`", ""),
-        (DECIMAL_COMMA, "."),
-        (r"\{,\}|(?<=\d),\\[, ](?=\d{3})|(?<=\d)['_](?=\d{3}\b)", ","),
-        (r"\^ ?\{? ?\\circ ?\}?", "°"),
-        (r"\\(?:times|cdot|ast)(?![a-z])", "*"),
-        (r"\\approx(?![a-z])|&=", "="),
-        (r"\\div(?![a-z])", "÷"),
-        (r"\\over(?![a-z])", "/"),
-        (r"(?<=\d):00\b(?!:)", ""),
-        (r"(?i)\A\W*(?:a )?half\W*\Z", "1/2"),
-        (r"\\(?:pm|mp)(?![a-z])|\+/?-", "±"),
-        (r"\\sqrt|\bsqrt|\bsquare root of ", "√"),
-        (r"\\pi(?![a-z])|(?<![a-z])pi\b", "π"),
-        (r"\\(?:[lg]eq?|[lg]t|neq?)(?![a-z])|[<>!]=|[≤≥≠]", "<"),
-        (r"(?<=\d)(?=\\[dtc]?frac)", " "),
-        (rf"\\[dtc]?frac ?{_ARGUMENT} ?{_ARGUMENT}", r"\1\2/\3\4"),
-        (r"\\[dtc]?frac|(?<=\}) ?(?=\{)", "÷"),
-        (r"\\(?:overline|bar|dot|binom|log|ln|exp|sin|cos|tan|[lr]floor|[lr]ceil)(?![a-z])", "÷"),
-        (r"\\(?:text|math|mbox|operatorname|boxed|fbox)[a-z]*|\\(?=[$%])|[{}]", ""),
-        (r"\\[,;: ()\[\]\\]|\\q?quad|(?<=\d)~(?=[a-zA-Z])", " "),
-        (r"(?<=\d)\*\*(?=\d)", "^"),
-        (r"\*\*+|__+", ""),
-        (r"(?<=[a-zA-Z])(?:\^-?\d|_\d+)|(?<=[^a-zA-Z][ck]m)[23]\b|(?<=\d m)[23]\b", ""),
-        (r"[^\S\n]+", " "),
-    ]
+    (r"</?[a-zA-Z_]{1,12}>|<<[^<>]*>>|\\(?:left|right|displaystyle)\b|\\!|`", ""),
+    (DECIMAL_COMMA, "."),
+    (r"\{,\}|(?<=\d),\\[, ](?=\d{3})|(?<=\d)['_](?=\d{3}\b)", ","),
+    (r"\^ ?\{? ?\\circ ?\}?", "°"),
+    (r"\\(?:times|cdot|ast)(?![a-z])", "*"),
+    (r"\\approx(?![a-z])|&=", "="),
+    (r"\\div(?![a-z])", "÷"),
+    (r"\\over(?![a-z])", "/"),
+    (r"(?<=\d):00\b(?!:)", ""),
+    (r"(?i)\A\W*(?:a )?half\W*\Z", "1/2"),
+    (r"\\(?:pm|mp)(?![a-z])|\+/?-", "±"),
+    (r"\\sqrt|\bsqrt|\bsquare root of ", "√"),
+    (r"\\pi(?![a-z])|(?<![a-z])pi\b", "π"),
+    (r"\\(?:[lg]eq?|[lg]t|neq?)(?![a-z])|[<>!]=|[≤≥≠]", "<"),
+    (r"(?<=\d)(?=\\[dtc]?frac)", " "),
+    (rf"\\[dtc]?frac ?{_ARGUMENT} ?{_ARGUMENT}", r"\1\2/\3\4"),
+    (r"\\[dtc]?frac|(?<=\}) ?(?=\{)", "÷"),
+    (r"\\(?:overline|bar|dot|binom|log|ln|exp|sin|cos|tan|[lr]floor|[lr]ceil)(?![a-z])", "÷"),
+    (r"\\(?:text|math|mbox|operatorname|boxed|fbox)[a-z]*|\\(?=[$%])|[{}]", ""),
+    (r"\\[,;: ()\[\]\\]|\\q?quad|(?<=\d)~(?=[a-zA-Z])", " "),
+    (r"(?<=\d)\*\*(?=\d)", "^"),
+    (r"\*\*+|__+", ""),
+    (r"(?<=[a-zA-Z])(?:\^-?\d|_\d+)|(?<=[^a-zA-Z][ck]m)[23]\b|(?<=\d m)[23]\b", ""),
+    (r"[^\S\n]+", " "),
 ]
 
 _UNIT_SPELLINGS = (
@@ -139,7 +136,7 @@ def normal_notation(phrase: str) -> str:
         phrase = unicodedata.normalize("NFKC", phrase).translate(_SYMBOLS)
     phrase = _REPEATING.sub(repeating_as_fraction, phrase)
     for pattern, replacement in _REWRITES:
-        phrase = pattern.sub(replacement, phrase)
+        phrase = re.sub(pattern, replacement, phrase)
     return in_english(phrase).strip()
 
 
@@ -217,8 +214,7 @@ def _foreign_scales() -> tuple[dict[str, int], re.Pattern[str]]:
 
 
 def _decimal(digits: str) -> Fraction:
-    whole, _, decimals = digits.replace(",", "").replace(" ", "").partition(".")
-    return Fraction(int(whole + decimals), 10 ** len(decimals))
+    return Fraction(digits.replace(",", "").replace(" ", ""))
 
 
 def _digits_value(match: re.Match[str]) -> Fraction | None:
