@@ -75,15 +75,12 @@ class Exercise:
         row = json.loads(gold)
         return cls(row["prompt"], row["test"], row["entry_point"], row.get("solution"))
 
-    @property
-    def indent(self) -> str:
-        """The indentation of the function's body in the prompt."""
+    def with_body(self, body: str) -> str:
+        """The prompt and then the body, indented as the prompt's function is."""
         function = self.signature.split(self.prompt)[-1]
         first_line = re.search(r":[ \t\r]*(?:#.*)?\n(?:[ \t\r]*\n)*([ \t]+)\S", function)
-        return first_line[1] if first_line else "    "
-
-    def with_body(self, body: str) -> str:
-        return f"{self.prompt.rstrip()}\n{_indent_body(body, self.indent)}"
+        indent = first_line[1] if first_line else "    "
+        return f"{self.prompt.rstrip()}\n{_indent_body(body, indent)}"
 
     @property
     def signature(self) -> re.Pattern[str]:
