@@ -24,15 +24,14 @@ READ_ATTEMPTS = 3
 ADDITIVE_INITS = (True, False, "gaussian", "eva", "orthogonal")
 """The values of `init_lora_weights` that leave the base weights alone."""
 
-RESIZED = "resized embeddings"
 USE_RESIZED = "Save the resized model with the adapter's tokenizer, and pass that folder as --model."
 
 _RESTORE = "Copy it again, or use a checkpoint. If it is a run's, repeating the training command writes it again."
 _PEFT = "base_model.model."
 _LORA_KEY = re.compile(r"base_model\.model\.(?P<module>.+)\.lora_(?P<side>[AB])\.weight")
 _ZERO_AT_FIRST = re.compile(r"\.lora_(B\.|embedding_A)")
-# vLLM refuses some of these options and, worse, silently ignores the two patterns.
-_NOT_IN_VLLM = ("use_dora", "lora_bias", "modules_to_save", "rank_pattern", "alpha_pattern", "target_parameters")
+TRAINABLE_WITHOUT_VLLM = ("use_dora", "lora_bias", "modules_to_save", "rank_pattern", "alpha_pattern")
+"""vLLM refuses some of these options and, worse, silently ignores the two patterns."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -183,7 +182,7 @@ def open_adapter(path: Path, model: Model, *, may_be_blank: bool = False) -> Ada
         found.digest,
         config["r"],
         layers=frozenset(key.split(".")[-3] for key in lora),
-        not_in_vllm=(RESIZED,) if resized else tuple(_not_in_vllm(config, tensors, whole)),
+        not_in_vllm=("resized embeddings",) if resized else tuple(_not_in_vllm(config, tensors, whole)),
         only_adds=not whole and config.get("init_lora_weights", True) in ADDITIVE_INITS,
         blank=blank,
         vocabulary=vocabulary,
@@ -262,13 +261,14 @@ def _saved_vocabulary(files: AdapterFiles, tensors: Json, model: Model, skeleton
 
 
 def _not_in_vllm(config: Json, tensors: Json, whole: list[str]) -> Iterator[str]:
-    yield from (option for option in _NOT_IN_VLLM if config.get(option))
+    yield from (option for option in (*TRAINABLE_WITHOUT_VLLM, "target_parameters") if config.get(option))
     if config.get("init_lora_weights", True) not in ADDITIVE_INITS:
         yield f"init_lora_weights={config['init_lora_weights']}"
+    stray = [key for key in whole if not any(f"{module}." in key for module in config.get("modules_to_save") or [])]
     if config.get("bias", "none") != "none":
-        yield "bias"
-    elif whole and not config.get("modules_to_save"):  # vLLM silently ignores saved embeddings
-        yield f"own copy of {whole[0].removeprefix(_PEFT)}"
+        yield f"bias={config['bias']}"
+    elif stray:  # vLLM silently ignores these, and a checkpoint would drop them
+        yield f"extra weights (its own copy of {stray[0].removeprefix(_PEFT)})"
     if any(".lora_embedding_" in key for key in tensors):
         yield "LoRA on the embeddings"
 

@@ -1,6 +1,5 @@
 """The adapter that training starts from: where it is, which settings it implies, and whether it can be trained."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import Adapter, Model, open_adapter
-from rlvr.model.adapters import ADDITIVE_INITS, RESIZED, base_model_of, read_config
+from rlvr.model.adapters import TRAINABLE_WITHOUT_VLLM, base_model_of, read_config
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import flag
 
@@ -20,14 +19,12 @@ _UNTRAINABLE = (
     "layer_replication",
     "megatron_config",
     "monteclora_config",
-    "target_parameters",
     "trainable_token_indices",
     "use_bdlora",
     "use_qalora",
     "velora_config",
 )
 """Kinds of LoRA that our rollouts, or TRL's copy for the KL reference, are not known to get right."""
-_LORA_WEIGHT = re.compile(r"\.lora_([AB]\.|magnitude_vector)")
 
 
 @dataclass(frozen=True)
@@ -78,30 +75,15 @@ def open_start(path: Path, model: Model, backend: str) -> StartAdapter:
     adapter = open_adapter(path, model, may_be_blank=True)
     assert adapter.fitted is not None
     start = StartAdapter(adapter, adapter.fitted.config, adapter.fitted.tensors())
-    if faults := _untrainable(start):
+    faults = [option for option in _UNTRAINABLE if start.config.get(option)]
+    faults += [feature for feature in adapter.not_in_vllm if feature not in TRAINABLE_WITHOUT_VLLM]
+    if "lm_head" in adapter.layers:
+        faults.append("LoRA on lm_head")
+    if faults:
         raise UserError(f"Training cannot go on from the adapter in {path}, which has {', '.join(faults)}. {MERGE}")
-    if backend != "transformers" and (options := start.adapter.not_in_vllm):
+    if backend != "transformers" and (options := adapter.not_in_vllm):
         raise UserError(
             f"The {backend} back end samples with vLLM, which cannot honour the {', '.join(options)} of the adapter "
             f"in {path}. Pass --backend transformers."
         )
     return start
-
-
-def _untrainable(start: StartAdapter) -> list[str]:
-    config = start.config
-    faults = [option for option in _UNTRAINABLE if config.get(option)]
-    if config.get("bias", "none") != "none":
-        faults.append(f"bias={config['bias']}")
-    if config.get("init_lora_weights", True) not in ADDITIVE_INITS:
-        faults.append(f"init_lora_weights={config['init_lora_weights']}")
-    if RESIZED in start.adapter.not_in_vllm:
-        faults.append(RESIZED)
-    if "lm_head" in start.adapter.layers:
-        faults.append("LoRA on lm_head")
-    saved = config.get("modules_to_save") or []
-    others = [key for key in start.tensors if not _LORA_WEIGHT.search(key)]
-    stray = [key for key in others if not any(f"{module}." in key for module in saved)]  # a checkpoint would drop them
-    if stray and not faults:
-        faults.append(f"the weight {stray[0]}")
-    return faults

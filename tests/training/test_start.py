@@ -230,3 +230,18 @@ def test_what_cannot_be_honoured_is_refused_by_name(change, backend, said, plan_
     write_json(folder / CONFIG, read_json(folder / CONFIG) | change)
     with pytest.raises(UserError, match=said):
         plan_from(folder, backend)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"bias": "all"}, "bias=all"),
+        ({"target_modules": ["v_proj", "lm_head"]}, "LoRA on lm_head"),
+        ({"target_modules": ["v_proj", "embed_tokens"]}, "LoRA on the embeddings"),
+        ({"target_modules": ["v_proj", "embed_tokens"], "modules_to_save": ["lm_head"]}, "own copy of .*embed_tokens"),
+    ],
+)
+def test_an_adapter_with_more_than_lora_on_linear_layers_must_be_merged(options, said, plan_from, guesser, tmp_path):
+    with pytest.raises(UserError, match=f"{said}.*merge_and_unload"):
+        plan_from(tiny.save_adapter(tmp_path, guesser, **options))
