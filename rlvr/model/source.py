@@ -21,11 +21,10 @@ if TYPE_CHECKING:
     from rlvr.settings.fields import ModelSettings
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.model", "*.txt", "*.tiktoken"]
-_NOT_THE_MODEL = ["*/*", "*_results.json", "trainer_state.json"]
-"""Subfolders, and the logs that Transformers' trainer uploads. A mirror may list these and not serve them."""
+_NOT_THE_MODEL = ["*/*", "consolidated*", "*_results.json", "trainer_state.json"]
+"""Subfolders, Mistral's duplicate weights, and a trainer's logs. A mirror may list these and not serve them."""
 OVERFLOW_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")
 """The model types that vLLM refuses in float16, as numerically unstable."""
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class ModelRecord(TypedDict):
@@ -108,7 +107,7 @@ class Model:
         """The folder, with the weights fetched. Back ends get this path, since Unsloth ignores revisions."""
         if not self.is_local and not _has_weights(self.folder):
             note(f"Downloading the weights of {self.name}")
-            _fetch(self.name, self.revision, ["*.safetensors"], ["consolidated*"], progress=stderr.is_terminal)
+            _fetch(self.name, self.revision, ["*.safetensors"], progress=stderr.is_terminal)
         if not _has_weights(self.folder):
             raise UserError(f"{self.name} has no complete set of safetensors weights. Pass another --model.")
         return str(self.folder)
@@ -205,15 +204,7 @@ def precision(settings: "ModelSettings") -> str:
 def find_model(settings: "ModelSettings") -> Path:
     """The folder with the model's config and tokenizer. From the hub, only those are fetched."""
     name, folder = str(settings.model), Path(settings.model).expanduser()
-    if folder.is_dir():
-        folder = folder.resolve()
-    elif _HUB_ID.fullmatch(name):
-        # A commit never changes, so a run whose model is on disk opens without the network.
-        is_commit = re.fullmatch("[0-9a-f]{40}", settings.revision or "")
-        cached = _whole_in_cache(name, settings.revision) if is_commit else None
-        folder = cached or _fetch(name, settings.revision, _SMALL_FILES, [], progress=False)
-    else:
-        raise UserError(f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B.")
+    folder = folder.resolve() if folder.is_dir() else _fetch(name, settings.revision, _SMALL_FILES, progress=False)
     if (folder / "adapter_config.json").exists():
         raise UserError(f"{name} is an adapter. Pass it as --adapter, and its base model as --model.")
     if not (folder / "config.json").exists():
@@ -227,17 +218,22 @@ def _has_weights(folder: Path) -> bool:
     return all((folder / shard).exists() for shard in shards)
 
 
-def _fetch(name: str, revision: str | None, patterns: list[str], ignored: list[str], *, progress: bool) -> Path:
+def _fetch(name: str, revision: str | None, patterns: list[str], *, progress: bool) -> Path:
     """The model's folder in the cache, with the files that match. A cached model opens whatever the hub answers."""
     import httpx
     from huggingface_hub import constants, errors
     from huggingface_hub.utils import disable_progress_bars
 
     try:
+        # A commit never changes, so a run whose model is on disk opens without the network.
+        if re.fullmatch("[0-9a-f]{40}", revision or "") and (folder := _whole_in_cache(name, revision)):
+            return folder
         with nullcontext() if progress else disable_progress_bars():
-            return _download(name, revision, patterns, [*ignored, *_NOT_THE_MODEL])
-    except errors.HFValidationError as error:
-        raise UserError(f"Cannot fetch the model {name}. {error} Check the spelling.") from None
+            return _download(name, revision, patterns)
+    except errors.HFValidationError:
+        raise UserError(
+            f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B."
+        ) from None
     except errors.GatedRepoError:
         fix = "It is gated: accept its licence on the hub, then run `hf auth login`."
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
@@ -252,15 +248,15 @@ def _fetch(name: str, revision: str | None, patterns: list[str], ignored: list[s
     raise UserError(f"Cannot fetch the model {name}. {fix}")
 
 
-def _download(name: str, revision: str | None, patterns: list[str], ignored: list[str]) -> Path:
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import errors, hf_hub_download, model_info, snapshot_download
     from huggingface_hub.utils import filter_repo_objects
 
     with suppress(errors.HfHubHTTPError):
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=ignored))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=_NOT_THE_MODEL))
     # That call lists the files through the /tree route, which some mirrors lack. The model's record names them too.
     files = [file.rfilename for file in model_info(name, revision=revision).siblings or []]
-    for file in filter_repo_objects(files, allow_patterns=patterns, ignore_patterns=ignored):
+    for file in filter_repo_objects(files, allow_patterns=patterns, ignore_patterns=_NOT_THE_MODEL):
         hf_hub_download(name, file, revision=revision)
     return Path(snapshot_download(name, revision=revision, allow_patterns=[], local_files_only=True))
 
