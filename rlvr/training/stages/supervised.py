@@ -27,7 +27,7 @@ from rlvr.training.monitoring import Monitor
 from rlvr.training.monitoring.health import has_levelled_off
 from rlvr.training.plan import Plan
 from rlvr.training.stages import Stage
-from rlvr.training.trainer import StageTrainer, common_arguments, row_count, select
+from rlvr.training.trainer import StageTrainer, common_arguments
 from rlvr.types import Rollout
 
 FIRST_VALIDATION = 25
@@ -103,9 +103,6 @@ def fit(
 class _SftTrainer(StageTrainer, SFTTrainer):
     def training_step(self, model: Any, inputs: Json, num_items_in_batch: Any = None) -> torch.Tensor:
         return self._backward_within_memory(model, inputs, tokens=(inputs["labels"] != IGNORED).sum().item())
-
-    def _micro_batches(self, batch: Json) -> list[Json]:
-        return [select(batch, rows) for rows in torch.arange(row_count(batch)).split(self.micro_batch)]
 
     def compute_loss(
         self, model: Any, inputs: Json, return_outputs: bool = False, num_items_in_batch: Any = None
