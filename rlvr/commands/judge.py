@@ -85,10 +85,9 @@ def _open_judge(job: Job[JudgeOptions], allow_http_key: bool) -> Judge:
         return LocalJudge(build(ModelSettings, chosen))
     from rlvr.model.endpoint import Endpoint, Terms  # httpx is slow to import.
 
-    endpoint = Endpoint(
-        options.judge_url, str(options.judge), options.judge_max_tokens, options.judge_timeout, allow_http_key, Terms()
-    )
-    return RemoteJudge(endpoint, job.evals / ".verdicts.jsonl", options.judge_concurrency, options.fresh)
+    endpoint = Endpoint(options.judge_url, str(options.judge), options.judge_timeout, allow_http_key, Terms())
+    saved = job.evals / ".verdicts.jsonl"
+    return RemoteJudge(endpoint, options.judge_max_tokens, saved, options.judge_concurrency, options.fresh)
 
 
 def _answer_and_judge(job: Job[JudgeOptions], weights: Weights, referee: Judge, prompts: Sequence[Pair]) -> list[Json]:

@@ -94,17 +94,18 @@ def weigh(a: float, b: float) -> Verdict:
 @dataclass(frozen=True)
 class RemoteJudge:
     endpoint: "Endpoint"
+    max_tokens: int
     saved: Path
     concurrency: int
     fresh: bool
 
     @property
     def record(self) -> Json:
-        return {"name": self.endpoint.model, "url": self.endpoint.url, "max_tokens": self.endpoint.max_tokens}
+        return {"name": self.endpoint.model, "url": self.endpoint.url, "max_tokens": self.max_tokens}
 
     def decide(self, prompts: Sequence[tuple[str, str]]) -> list[Verdict]:
         asked = [(where, text + ASK_REMOTE) for where, text in prompts]
-        replies = self.endpoint.complete(asked, self.saved, self.concurrency, self.fresh)
+        replies = self.endpoint.complete(asked, self.max_tokens, self.saved, self.concurrency, self.fresh)
         return [{"choice": final_verdict(reply["text"], reply["finish"])} | reply for reply in replies]
 
 

@@ -60,38 +60,37 @@ class NoReply(UserError):
 class Endpoint:
     _FIELDS: tuple[str, ...] = "text", "finish"
 
-    def __init__(
-        self, url: str, model: str, max_tokens: int, timeout: float, allow_http_key: bool, terms: Terms
-    ) -> None:
+    def __init__(self, url: str, model: str, timeout: float, allow_http_key: bool, terms: Terms) -> None:
         self._terms, self._key = terms, os.environ.get(terms.key, "").strip()
         if not re.fullmatch("[!-~]*", self._key):
             raise UserError(f"{terms.key} holds a space or a character that no key has. Set it again.")
-        self.url, self.model = _base_url(url, self._key, terms), model
-        self.max_tokens, self.timeout = max_tokens, timeout
+        self.url, self.model, self.timeout = _base_url(url, self._key, terms), model, timeout
         if self._key and httpx.URL(url).scheme == "http" and not (_is_loopback(url) or allow_http_key):
             raise UserError(
                 f"The key in {terms.key} would cross the network unencrypted to {self.url}. Use https, or unset the "
                 "key if the server needs none. To send it anyway, pass --allow-http-key, which no config file can give."
             )
-        self._sampling: Json = {"temperature": 0, "max_tokens": None}
+        self._budget_field, self._takes_temperature = "max_tokens", True
         self._reached = False
 
-    def complete(self, prompts: Sequence[tuple[str, Any]], saved: Path, concurrency: int, fresh: bool) -> list[Json]:
+    def complete(
+        self, prompts: Sequence[tuple[str, Any]], max_tokens: int, saved: Path, concurrency: int, fresh: bool
+    ) -> list[Json]:
         """The `text` and `finish` of a reply to each prompt, which is its place in a file and its text or turns.
 
         Replies in the file `saved` are reused unless `fresh`. A prompt that is refused also has an `error`.
         """
-        keys = [self._key_of(text) for _, text in prompts]
+        keys = [self._key_of(text, max_tokens) for _, text in prompts]
         wanted, replies = dict(zip(keys, prompts, strict=True)), {}
         for key, budget, *values in [] if fresh else read_appended(saved, "key", "budget", *self._FIELDS):
             reply = dict(zip(self._FIELDS, values, strict=True))
-            if key in wanted and (budget >= self.max_tokens if reply["finish"] == "length" else reply["text"]):
+            if key in wanted and (budget >= max_tokens if reply["finish"] == "length" else reply["text"]):
                 replies[key] = reply
         missing = {key: prompt for key, prompt in wanted.items() if key not in replies}
         if replies:
             note(f"Reusing {len(replies)} saved replies; {len(missing)} to ask for")
         with appending(saved) as save:
-            replies |= self._ask_all(missing, save, concurrency)
+            replies |= self._ask_all(missing, max_tokens, save, concurrency)
         if refused := [key for key in missing if "error" in replies[key]]:
             warn(
                 f"{len(refused)} prompt(s) got no reply, and are asked for again next time. "
@@ -99,7 +98,7 @@ class Endpoint:
             )
         return [replies[key] for key in keys]
 
-    def _key_of(self, prompt: Any) -> str:
+    def _key_of(self, prompt: Any, max_tokens: int) -> str:
         return digest([self.url, self.model, prompt])
 
     def _client(self) -> httpx.Client:
@@ -108,18 +107,18 @@ class Endpoint:
         direct = httpx.HTTPTransport() if _is_loopback(self.url) else None  # httpx then reads no proxy variable.
         return httpx.Client(headers=headers, timeout=self.timeout, follow_redirects=False, transport=direct)
 
-    def _ask_all(self, prompts: dict[str, tuple[str, str]], save: Callable, concurrency: int) -> dict[str, Json]:
+    def _ask_all(self, prompts: dict[str, tuple[str, Any]], max_tokens: int, save: Callable, concurrency: int) -> Json:
         """After a failure or an interruption nothing more is sent, and the replies on their way are saved."""
         replies: dict[str, Json] = {}
         failures: list[str] = []
         stop = Event()
 
-        def fetch(key: str, where: str, text: str) -> None:
+        def fetch(key: str, where: str, prompt: Any) -> None:
             try:
                 if not stop.is_set():
-                    replies[key] = self._reply_or_refusal(client, text, stop)
+                    replies[key] = self._reply_or_refusal(client, prompt, max_tokens, stop)
                     if "error" not in replies[key]:
-                        save({"key": key, "budget": self.max_tokens} | replies[key])
+                        save({"key": key, "budget": max_tokens} | replies[key])
             except UserError as error:
                 failures.append(f"No reply on {where}. {error}")
                 stop.set()
@@ -140,15 +139,15 @@ class Endpoint:
             raise UserError(failures[0] + kept)
         return replies
 
-    def _reply_or_refusal(self, client: httpx.Client, prompt: str, stop: Event) -> Json:
+    def _reply_or_refusal(self, client: httpx.Client, prompt: Any, max_tokens: int, stop: Event) -> Json:
         try:
-            return self._ask(client, prompt, stop)
+            return self._ask(client, prompt, max_tokens, stop)
         except NoReply as refusal:
             if not stop.is_set():  # The prompt is at fault only if the endpoint still answers a harmless one.
-                self._ask(client, HARMLESS, stop)
+                self._ask(client, HARMLESS, max_tokens, stop)
             return {"text": "", "finish": "refused", "error": refusal.cause}
 
-    def _ask(self, client: httpx.Client, prompt: str, stop: Event) -> Json:
+    def _ask(self, client: httpx.Client, prompt: Any, max_tokens: int, stop: Event) -> Json:
         """Retry rate limits, server errors and timeouts, until the attempts run out or `stop` is set.
 
         httpx-retries would sleep through Ctrl-C, and httpx ignores the user's proxy under its transport.
@@ -157,7 +156,7 @@ class Endpoint:
         for attempt in range(1, ATTEMPTS + 1):
             wait, server_failed = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(1, 1.25), False
             try:
-                response = self._post(client, prompt)
+                response = self._post(client, prompt, max_tokens)
             except httpx.TimeoutException:
                 trouble = f"gave no answer in {self.timeout:g} s ({terms.timeout})"
             except httpx.RequestError as error:
@@ -180,31 +179,30 @@ class Endpoint:
             note(f"The endpoint {trouble}; trying again in {wait:.0f} s")
             if stop.wait(wait):
                 break
-        cause, fix = (
-            f"After {attempt} attempts, {self.url} still {trouble}",
-            f"Try later, or lower {terms.concurrency}.",
-        )
+        cause = f"After {attempt} attempts, {self.url} still {trouble}"
+        fix = f"Try later, or lower {terms.concurrency}."
         raise NoReply(cause, fix) if server_failed else UserError(f"{cause}. {fix}")
 
-    def _post(self, client: httpx.Client, prompt: str) -> httpx.Response:
+    def _post(self, client: httpx.Client, prompt: Any, max_tokens: int) -> httpx.Response:
         """Reasoning models refuse `max_tokens` or a temperature, so change the field that a refusal names."""
-        sampling = {name: self.max_tokens if "max" in name else value for name, value in self._sampling.items()}
+        budget_field, takes_temperature = self._budget_field, self._takes_temperature
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         while True:
-            body = {"model": self.model, "messages": messages, "stream": False}
-            response = client.post(f"{self.url}/chat/completions", json=body | sampling)
+            body = {"model": self.model, "messages": messages, "stream": False, budget_field: max_tokens}
+            greedy = {"temperature": 0} if takes_temperature else {}
+            response = client.post(f"{self.url}/chat/completions", json=body | greedy)
             self._reached = True
             refusal = response.text if response.status_code == 400 else ""
-            if "max_tokens" in sampling and "max_completion_tokens" in refusal:
-                sampling = {name.replace("max_", "max_completion_"): value for name, value in sampling.items()}
-            elif "temperature" in sampling and "temperature" in refusal:
-                sampling = {name: value for name, value in sampling.items() if name != "temperature"}
+            if budget_field == "max_tokens" and "max_completion_tokens" in refusal:
+                budget_field = "max_completion_tokens"
+            elif takes_temperature and "temperature" in refusal:
+                takes_temperature = False
             else:
                 break
         if response.is_success:
-            if "temperature" in self._sampling and "temperature" not in sampling:
+            if self._takes_temperature and not takes_temperature:
                 warn(f"{self.model} refuses temperature 0, so its replies may differ between runs.")
-            self._sampling = sampling
+            self._budget_field, self._takes_temperature = budget_field, takes_temperature
         return response
 
     def _read(self, response: httpx.Response) -> Json | None:
@@ -249,11 +247,12 @@ class ServedModel(Endpoint):
 
     _FIELDS = "text", "finish", "prompt_tokens"
 
-    def identify(self) -> None:
+    def __init__(self, url: str, model: str, timeout: float, allow_http_key: bool, terms: Terms) -> None:
         """A name may come to stand for other weights, so saved replies serve only while a short probe gets the same."""
+        super().__init__(url, model, timeout, allow_http_key, terms)
         with self._client() as client:
-            self.model, self.max_tokens = self.model or self._only_model(client), PROBE_TOKENS
-            self._probed = self._ask(client, HARMLESS, Event())
+            self.model = model or self._only_model(client)
+            self._probed = self._ask(client, HARMLESS, PROBE_TOKENS, Event())
 
     def _only_model(self, client: httpx.Client) -> str:
         try:
@@ -264,8 +263,8 @@ class ServedModel(Endpoint):
         except (ValueError, LookupError, TypeError):
             raise UserError(f"{self.url} does not list just one model. Pass {self._terms.model}=NAME.") from None
 
-    def _key_of(self, prompt: Any) -> str:
-        return digest([self.url, self.model, self._probed, self.max_tokens, prompt])
+    def _key_of(self, prompt: Any, max_tokens: int) -> str:
+        return digest([self.url, self.model, self._probed, max_tokens, prompt])
 
     def _reply(self, text: str, finish: str, body: Json) -> Json:
         return {"text": str(text), "finish": finish, "prompt_tokens": (body.get("usage") or {}).get("prompt_tokens")}

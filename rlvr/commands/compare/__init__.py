@@ -1,24 +1,24 @@
 """`rlvr compare`: any models, adapters or files of completions, on the same problems and under one verifier."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from rlvr.commands.compare.arms import ModelArm, NamedArm, decode, named_arms, open_arm, task_job, with_larger_budgets
+from rlvr.commands.compare.arms import Comparison, NamedArm, decode, growing_budgets, named_arms, open_arm, task_job
 from rlvr.commands.compare.endpoints import EndpointArm
 from rlvr.commands.compare.files import missing_completions, problems_in, read_file, shared_positions
-from rlvr.console import note, warn
+from rlvr.console import warn
 from rlvr.data.overlap import unseen
 from rlvr.data.selection import clusters_of, distinct
 from rlvr.errors import UserError
 from rlvr.evaluation.lift import arm_figures, every_pair
 from rlvr.files import Json, digest, replacing, write_json, write_rows
 from rlvr.jobs.inputs import cluster_column_of, open_grading, seen_by
-from rlvr.jobs.options import CompareOptions, EvalOptions, takes
+from rlvr.jobs.options import CompareOptions, takes
 from rlvr.jobs.problems import RESTORE, kept_by
-from rlvr.jobs.resolve import Job, configured
+from rlvr.jobs.resolve import configured
 from rlvr.jobs.saving import arguments
 from rlvr.reporting.page import compare_page
 from rlvr.reporting.wording import comparison_cautions
@@ -26,13 +26,9 @@ from rlvr.rewards import Verifier
 from rlvr.runs.figures import asked_record, attempt_record, rests_on_cut_offs
 from rlvr.runs.folder import Run
 from rlvr.runs.ownership import check_page, check_results
-from rlvr.runs.provenance import code_record, differences
 from rlvr.runs.results import WITHOUT_RUN
-from rlvr.settings.fields import Role, as_words, label, only, plain
-from rlvr.types import Rollout, Splits
-
-QUESTION_SETTINGS = ("template", "to_problem", "question_column")
-"""The settings that word the questions. All arms share them."""
+from rlvr.settings.fields import Role, as_words, label, plain
+from rlvr.types import Rollout
 
 
 @takes(CompareOptions)
@@ -47,49 +43,44 @@ def _compare(given: CompareOptions) -> Json:
     check_results(folder)
 
     # The problems come from --data, else from the first run, else from the first file. None was trained on.
-    files = [arm for arm in arms if arm.kind == "file"]
-    data_from_file = files and not ("data" in configured(given).given or any(arm.run for arm in arms))
+    first_file = next((arm for arm in arms if arm.kind == "file"), None)
+    data_from_file = None if "data" in configured(given).given or any(arm.run for arm in arms) else first_file
     if data_from_file:
-        options = options.model_copy(update={"data": files[0].source})
+        options = options.model_copy(update={"data": data_from_file.source})
     job = task_job(options, arms)
-    splits, verifier, _ = open_grading(job, problems_in(files[0], options, job.settings) if data_from_file else None)
+    splits, verifier, _ = open_grading(job, problems_in(data_from_file, job.settings) if data_from_file else None)
+    shared = Comparison(options, arms, job, splits, verifier)
     distinct_test = distinct(splits.test, verifier.by_gold)
-    seen = _seen_in_training(options, job, arms, splits)
+    seen = _seen_in_training(shared)
     tested = unseen(distinct_test, {each for found in seen.values() for each in found or ()})
 
     # Match each file's rows to those problems.
-    about, matched = {}, {}
-    for file in files:
-        about[file.name], matched[file.name] = read_file(file, options, job.settings, splits, tested, verifier)
+    files = [read_file(arm, shared, tested) for arm in arms if arm.kind == "file"]
     wanted = tested[: options.limit]
-    kept = shared_positions(matched, wanted, options.only_shared)
+    kept = shared_positions(files, wanted, options.only_shared)
     # With no --data the files are equals, so a problem that only a later one has is missing from the first.
     not_in_first = []
     if data_from_file and len(wanted) == len(tested):
-        not_in_first = distinct([each for file in matched.values() for each in file.others], by_gold=True)
+        not_in_first = distinct([each for file in files for each in file.others], by_gold=True)
     if not_in_first and not options.only_shared:
         raise missing_completions(files[0].name, not_in_first)
     problems = [tested[at] for at in kept]
     clusters = clusters_of(problems, cluster_column_of(job, splits))
 
     # Decode the other arms, grade all, and compare. If cut-off replies explain a lift, retry with more tokens.
-    served = [EndpointArm(arm, arms, job, given.allow_http_key) for arm in arms if arm.kind == "endpoint"]
-    decoded = [arm for arm in arms if arm.kind not in ("file", "endpoint")]
-    models = [open_arm(arm, arms, options, job, splits, verifier, problems) for arm in decoded]
-    from_files = {name: [file.rollouts[at] for at in kept] for name, file in matched.items()}
+    served = [EndpointArm(arm, shared, given.allow_http_key) for arm in arms if arm.kind == "endpoint"]
+    opened = [open_arm(arm, shared, problems) for arm in arms if arm.kind not in ("file", "endpoint")]
+    from_files = {file.name: [file.rollouts[at] for at in kept] for file in files}
     bar = None if options.fail_under is None else options.fail_under / 100
-    larger = with_larger_budgets(models, problems)
-    while True:
+    for models in growing_budgets(opened, problems):
         rollouts = from_files | decode(models, problems)
         rollouts |= {each.name: each.answer(problems, models) for each in served}
         rows = _graded({arm.name: rollouts[arm.name] for arm in arms}, verifier, clusters)
         pairs = every_pair(rows, bar, verifier.gives_answers())
-        retry = next(larger, None) if any(rests_on_cut_offs(pair["split"]) for pair in pairs) else None
-        if retry is None:
+        if not any(rests_on_cut_offs(pair["split"]) for pair in pairs):
             break
-        note("Most of a lift is in replies that were cut off, so the arms now get twice the tokens.")
-        models = retry
 
+    about = {file.name: file.about for file in files}
     about |= {each.named.name: each.about(problems[0]) for each in models}
     about |= {each.name: each.about(pairs) for each in served}
     result: Json = {
@@ -105,13 +96,13 @@ def _compare(given: CompareOptions) -> Json:
         "pairs": pairs,
         "correction": "bonferroni" if len(pairs) > 1 else None,
         "overlap": {name: None if found is None else len(found) for name, found in seen.items()},
-        "cautions": [],
         "fail_under": options.fail_under,
         "passed": None if options.fail_under is None else all(pair.get("passed", True) for pair in pairs),
         "samples": str(folder / "samples.jsonl"),
         "report": str(page),
     }
-    result["cautions"] = [*comparison_cautions(result), *_differences_from_training(job, models, verifier)]
+    result["cautions"] = list(comparison_cautions(result))
+    result["cautions"] += (caution for each in models for caution in each.cautions(shared))
     result["cautions"] += (caution for each in served for caution in each.cautions())
     write_rows(folder / "samples.jsonl", rows)
     write_json(folder / "comparison.json", result)
@@ -137,10 +128,9 @@ def _check_used(given: CompareOptions, arms: Sequence[NamedArm]) -> None:
         warn("--model and --revision are for adapters, and no arm is one. For another arm, use --for-arm.")
 
 
-def _seen_in_training(
-    options: CompareOptions, job: Job[EvalOptions], arms: Sequence[NamedArm], splits: Splits
-) -> dict[str, frozenset[str] | None]:
+def _seen_in_training(shared: Comparison) -> dict[str, frozenset[str] | None]:
     """For each trained arm, the test problems that it saw. With no run, that is judged by the data's train split."""
+    options, job, splits = shared.options, shared.job, shared.splits
     if not job.run:
         return {label(job.settings.data): seen_by(job, splits, splits)} if splits.train else {}
 
@@ -156,7 +146,7 @@ def _seen_in_training(
             return own
         return own | (seen_by_run(arm, earlier, earlier, *later) or set())
 
-    seen = {arm.name: seen_by_run(arm, arm.run) for arm in arms if arm.run and arm.kind != "base"}
+    seen = {arm.name: seen_by_run(arm, arm.run) for arm in shared.arms if arm.run and arm.kind != "base"}
     if options.fail_under is not None and (unknown := [name for name in seen if seen[name] is None]):
         raise UserError(
             f"The training problems of {unknown[0]} are not at hand, so --fail-under might pass on problems that it "
@@ -179,22 +169,6 @@ def _arm_result(about: Json, rows: Sequence[Json], clusters: Mapping[int, str]) 
         del figures["mean_tokens"]
         figures["cut_off"] = figures["cut_off"] if about.get("has_finish", True) else None
     return figures
-
-
-def _differences_from_training(job: Job[EvalOptions], models: Sequence[ModelArm], verifier: Verifier) -> Iterator[str]:
-    for each in models:
-        if not (each.named.run and each.job.record) or each.named.kind == "base":
-            continue
-        trained = each.job.record
-        if (data := trained["settings"]["data"]) != plain(job.settings.data):
-            yield f"{each.named.name} was trained on {label(data)}, and is tested on {label(job.settings.data)}."
-        changes = differences(
-            trained, {**trained, "settings": plain(dict(job.settings)), "verifier": code_record(verifier)}
-        )
-        if trained["settings"]["to_problem"] != plain(job.settings.to_problem):  # a record has no hash of it
-            changes["to_problem"] = "--to-problem differs"
-        if phrases := only({"verifier", *QUESTION_SETTINGS}, changes).values():
-            yield f"{each.named.name} is not tested as it was trained: {'; '.join(phrases)}."
 
 
 def _result_folder(options: CompareOptions) -> Path:

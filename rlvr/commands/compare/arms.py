@@ -23,7 +23,8 @@ from rlvr.model.adapters import CONFIG, base_model_of
 from rlvr.rewards import Verifier
 from rlvr.rollout import Arm, rollout
 from rlvr.runs.folder import Run
-from rlvr.settings.fields import ModelSettings, Role, Settings, build, flag, only
+from rlvr.runs.provenance import code_record, differences
+from rlvr.settings.fields import ModelSettings, Role, Settings, build, flag, label, only, plain
 from rlvr.task import source_of
 from rlvr.types import Problem, Rollout, Splits
 
@@ -31,6 +32,8 @@ Kind = Literal["run", "base", "checkpoint", "adapter", "model", "file", "endpoin
 FILE_SETTINGS = {"completion_column", "question_column", "answer_column", "id_column"}
 MODEL_SETTINGS = {*ModelSettings.model_fields, *Settings.named(Role.PROMPT), "max_tokens", "tools", "max_turns"}
 """What --for-arm may set. Other settings decide the problems and the verdicts, which all arms share."""
+QUESTION_SETTINGS = ("template", "to_problem", "question_column")
+"""The settings that word the questions. All arms share them."""
 _NOT_SHARED = "run", "adapter", "model", "revision", "config"
 _ARMS = "An arm is a run, RUN:base, a checkpoint, an adapter, a model, an endpoint's address or a file of completions."
 
@@ -43,11 +46,22 @@ class NamedArm:
     run: Run | None
     """The run that it is, or lies in."""
     own: Json
-    """Its own settings, from --for-arm."""
+    """Its own settings, from --for-arm. A file always has a `completion_column` and an `id_column`."""
 
     @property
     def about(self) -> Json:
         return {"name": self.name, "kind": self.kind, "source": str(self.source)}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What all arms share. The `job` is the one that decides the problems and the verifier."""
+
+    options: CompareOptions
+    arms: Sequence[NamedArm]
+    job: Job[EvalOptions]
+    splits: Splits
+    verifier: Verifier
 
 
 @dataclass(frozen=True)
@@ -75,6 +89,19 @@ class ModelArm:
         }
         return {**about, "max_turns": self.arm.environment.max_turns} if self.arm.environment else about
 
+    def cautions(self, shared: Comparison) -> Iterator[str]:
+        """How the comparison differs from the training of this arm."""
+        name, trained, settings = self.named.name, self.job.record, plain(dict(shared.job.settings))
+        if not (self.named.run and trained) or self.named.kind == "base":
+            return
+        if (data := trained["settings"]["data"]) != settings["data"]:
+            yield f"{name} was trained on {label(data)}, and is tested on {label(settings['data'])}."
+        changes = differences(trained, {**trained, "settings": settings, "verifier": code_record(shared.verifier)})
+        if trained["settings"]["to_problem"] != settings["to_problem"]:  # a record has no hash of it
+            changes["to_problem"] = "--to-problem differs"
+        if phrases := only({"verifier", *QUESTION_SETTINGS}, changes).values():
+            yield f"{name} is not tested as it was trained: {'; '.join(phrases)}."
+
 
 def named_arms(options: CompareOptions) -> list[NamedArm]:
     if len(options.arms) < 2:
@@ -85,7 +112,7 @@ def named_arms(options: CompareOptions) -> list[NamedArm]:
         if int(number) not in settings:
             raise UserError(f"--for-arm {key} names no arm. They count from 1 to {len(settings)}.")
         settings[int(number)][name] = value
-    arms = [_named(source_of(given), number, settings[number]) for number, given in enumerate(options.arms, 1)]
+    arms = [_named(options, number, own) for number, own in settings.items()]
     names = [arm.name for arm in arms]
     return [
         replace(arm, name=f"{arm.name} #{at}") if names.count(arm.name) > 1 else arm for at, arm in enumerate(arms, 1)
@@ -99,25 +126,16 @@ def task_job(options: CompareOptions, arms: Sequence[NamedArm], own: Json | None
     return resolve(build(EvalOptions, shared | ({"run": run.path} if run else {"model": ""}) | (own or {})))
 
 
-def open_arm(
-    named: NamedArm,
-    arms: Sequence[NamedArm],
-    options: CompareOptions,
-    task: Job[EvalOptions],
-    splits: Splits,
-    verifier: Verifier,
-    problems: Sequence[Problem],
-) -> ModelArm:
+def open_arm(named: NamedArm, shared: Comparison, problems: Sequence[Problem]) -> ModelArm:
     """Check the arm and prepare its prompt. No weights load here."""
-    job = _arm_job(options, named, arms)
+    job = _arm_job(shared.options, named, shared.arms)
     if not problems[0].question:
         raise UserError(f"{problems[0].origin.where} has no question to ask {named.name}. Pass the problems as --data.")
-    environment = open_own_tools(job, task.settings.env)
+    environment = open_own_tools(job, shared.job.settings.env)
     of_run = named.run and named.kind != "model"
     model = open_base(job) if of_run else open_model(job.settings)
-    prompter = open_prompter(
-        job, model, splits if job.run == task.run else None, verifier, environment.schemas if environment else []
-    )
+    splits = shared.splits if job.run == shared.job.run else None
+    prompter = open_prompter(job, model, splits, shared.verifier, environment.schemas if environment else [])
     prompter.ids(problems, job.settings.max_tokens)
     job = job if of_run else replace(job, run=None)  # it borrows a run's prompt, but not its adapters or its folder
     start = open_run_start(job, model)
@@ -129,9 +147,11 @@ def open_arm(
     return ModelArm(named, job, Arm(prompter, adapter, environment))
 
 
-def with_larger_budgets(arms: Sequence[ModelArm], problems: Sequence[Problem]) -> Iterator[list[ModelArm]]:
-    """The arms again under ever larger token budgets, unless the user set any of them."""
+def growing_budgets(arms: list[ModelArm], problems: Sequence[Problem]) -> Iterator[list[ModelArm]]:
+    """The arms as they are, and then under ever larger token budgets, unless the user set any of those."""
+    yield arms
     for budgets in zip(*(larger_budgets(each.job, each.arm.prompter, problems) for each in arms), strict=False):
+        note("Most of a lift is in replies that were cut off, so the arms now get twice the tokens.")
         yield [
             replace(each, job=replace(each.job, settings=each.job.settings.model_copy(update={"max_tokens": tokens})))
             for each, tokens in zip(arms, budgets, strict=True)
@@ -167,15 +187,17 @@ def _arm_job(options: CompareOptions, arm: NamedArm, arms: Sequence[NamedArm]) -
     return task_job(options, [arm, *arms], weights | arm.own)
 
 
-def _named(source: str | RowsInMemory, number: int, own: Json) -> NamedArm:
+def _named(options: CompareOptions, number: int, own: Json) -> NamedArm:
+    source = source_of(options.arms[number - 1])
     kind, run = ("file", None) if isinstance(source, RowsInMemory) else _kind_of(source)
     name = str(own.pop("name", "") or (f"arm {number}" if isinstance(source, RowsInMemory) else source))
     allowed = {"file": FILE_SETTINGS, "model": MODEL_SETTINGS - {"model"}}.get(kind, MODEL_SETTINGS)
     if kind != "endpoint" and (refused := sorted(own.keys() - allowed)):
         choices = ", ".join(flag(each).removeprefix("--") for each in sorted({"name", *allowed}))
         raise UserError(f"--for-arm cannot set {refused[0]} for the {kind} {name}. It can set: {choices}.")
-    if kind == "file":  # a column may be named 0
-        own = {key: str(value) for key, value in own.items()}
+    if kind == "file":
+        columns = {key: str(value) for key, value in own.items()}  # a column may be named 0
+        own = {"completion_column": options.completion_column, "id_column": options.id_column} | columns
     return NamedArm(name, kind, source, run, own)
 
 

@@ -5,16 +5,16 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from rlvr.commands.compare.arms import ModelArm, NamedArm
+from rlvr.commands.compare.arms import Comparison, ModelArm, NamedArm
 from rlvr.errors import UserError
 from rlvr.files import Json
-from rlvr.jobs.options import EvalOptions
-from rlvr.jobs.resolve import Job
 from rlvr.prompt import until_stop
 from rlvr.rewards.answers.thinking import in_think_tags
 from rlvr.runs.results import WITHOUT_RUN
 from rlvr.settings.fields import Name, Strict, build
 from rlvr.types import Problem, Rollout
+
+SAVED = WITHOUT_RUN / ".replies.jsonl"
 
 
 class EndpointSettings(Strict):
@@ -27,18 +27,17 @@ class EndpointSettings(Strict):
 
 
 class EndpointArm:
-    def __init__(self, named: NamedArm, arms: Sequence[NamedArm], job: Job[EvalOptions], allow_http_key: bool) -> None:
+    def __init__(self, named: NamedArm, shared: Comparison, allow_http_key: bool) -> None:
         """The server is asked at once, so that a wrong address shows before any other arm is decoded."""
         from rlvr.model.endpoint import ServedModel, Terms  # httpx is slow to import
 
-        self.named, self.name, self.arms, self.job = named, named.name, arms, job
-        own = f"--for-arm {(number := arms.index(named) + 1)}."
+        self.named, self.name, self.arms, self.job = named, named.name, shared.arms, shared.job
+        own = f"--for-arm {(number := self.arms.index(named) + 1)}."
         self.settings = settings = build(EndpointSettings, named.own, f" in {own[:-1]}")
-        if job.settings.tools or job.settings.env:
+        if self.job.settings.tools or self.job.settings.env:
             raise UserError("An endpoint gives one reply, and this task has tools or an environment. Leave it out.")
         terms = Terms(f"RLVR_ARM{number}_API_KEY", "the address", own + "model", own + "timeout", own + "concurrency")
-        self.server = ServedModel(str(named.source), str(settings.model), 0, settings.timeout, allow_http_key, terms)
-        self.server.identify()
+        self.server = ServedModel(str(named.source), str(settings.model), settings.timeout, allow_http_key, terms)
         self._counts: list[tuple[int, int]] = []
 
     def answer(self, problems: Sequence[Problem], models: Sequence[ModelArm]) -> list[Rollout]:
@@ -47,11 +46,9 @@ class EndpointArm:
         if settings.prompt == "full" and not prompter:
             raise UserError(f"{self.name} has no prompt to be sent, since no arm is a run or a model. Add one.")
         asked = prompter.messages if prompter and settings.prompt == "full" else lambda each: each.messages
-        self.server.max_tokens = settings.max_tokens or (models[0].job if models else self.job).settings.max_tokens
+        max_tokens = settings.max_tokens or (models[0].job if models else self.job).settings.max_tokens
         prompts = [(each.origin.where, asked(each)) for each in problems]
-        replies = self.server.complete(
-            prompts, WITHOUT_RUN / ".replies.jsonl", settings.concurrency, self.job.options.fresh
-        )
+        replies = self.server.complete(prompts, max_tokens, SAVED, settings.concurrency, self.job.options.fresh)
         if refused := [each for each in replies if "error" in each]:
             raise UserError(
                 f"{self.name} gave no reply to {len(refused):,} problem(s), and they cannot count as wrong. "

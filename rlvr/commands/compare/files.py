@@ -4,23 +4,22 @@ Each row is matched to its problem by an id or by its question, and never by its
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlvr.commands.compare.arms import NamedArm
+from rlvr.commands.compare.arms import Comparison, NamedArm
 from rlvr.data import Layout, load_graded
 from rlvr.data.chat import FINISH_COLUMNS, cut_off_in
 from rlvr.data.records import Record, column_key
 from rlvr.errors import UserError
 from rlvr.files import Json
-from rlvr.jobs.options import CompareOptions
 from rlvr.nested import path_to
 from rlvr.rewards import Verifier
 from rlvr.rewards.answers.thinking import in_think_tags
 from rlvr.rewards.custom.binding import unshared
-from rlvr.settings.fields import Settings
+from rlvr.settings.fields import Settings, only
 from rlvr.task import layout_of
 from rlvr.types import Problem, Rollout, Splits
 
@@ -29,67 +28,62 @@ _ID_COLUMNS = "custom_id", "id", "task_id", "problem_id", "question_id", "unique
 
 
 @dataclass(frozen=True)
-class Matched:
+class FileArm:
+    name: str
+    about: Json
     rollouts: dict[int, Rollout]
     """By the position of the problem that each answers."""
     others: list[Problem]
     """The rows that answer none of the problems."""
 
 
-def problems_in(arm: NamedArm, options: CompareOptions, settings: Settings) -> Splits:
+def problems_in(arm: NamedArm, settings: Settings) -> Splits:
     """The problems of a file, for when nothing else names them. The verifier must not see this arm's completions."""
-    layout = _arm_layout(arm, options, layout_of(settings))
-    splits, _ = load_graded(arm.source, layout)
-    id_column = _id_column(arm, options, splits.test[0])
+    splits, _ = _load(arm, layout_of(settings))
+    id_column = _id_column(arm, splits.test[0])
     problems = []
     for problem in splits.test:
-        row = _without_completion(problem, str(layout.completion_column))
+        row = _without_completion(problem, arm.own["completion_column"])
         problems.append(replace(problem, row=row, state="" if problem.question else _key(problem, id_column)))
     return replace(splits, test=tuple(problems))
 
 
-def read_file(
-    arm: NamedArm,
-    options: CompareOptions,
-    settings: Settings,
-    splits: Splits,
-    tested: Sequence[Problem],
-    verifier: Verifier,
-) -> tuple[Json, Matched]:
+def read_file(arm: NamedArm, shared: Comparison, tested: Sequence[Problem]) -> FileArm:
+    settings, splits, column = shared.job.settings, shared.splits, arm.own["completion_column"]
     if settings.env:
         raise UserError(f"An environment scores episodes as they run, so it cannot score {arm.name}. Leave it out.")
-    column = arm.own.get("completion_column", options.completion_column)
-    rows = _load_rows(arm, options, settings)
+    rows = _load_rows(arm, settings)
     has_finish = any(cut_off_in(Record.of(row.problem), column) is not None for row in rows)
     for at, row in enumerate(rows):
         # The gold of a code task is its tests, which a file of samples need not repeat.
         gold = "" if splits.kind == "code" else row.problem.answer
         problem = replace(row.problem, answer=gold, row=_without_completion(row.problem, column))
         rows[at] = replace(row, problem=problem, text=in_think_tags(row.text))
-    row_id = _id_column(arm, options, rows[0].problem, tested[0])
-    data_id = row_id if row_id and Record.of(tested[0]).column(row_id) else options.id_column or row_id
-    rollouts = _match(rows, tested, row_id, data_id, verifier)
+    row_id = _id_column(arm, rows[0].problem, tested[0])
+    data_id = row_id if row_id and Record.of(tested[0]).column(row_id) else shared.options.id_column or row_id
+    rollouts = _match(rows, tested, row_id, data_id, shared.verifier)
     known = {_key(problem, data_id) for problem in splits.test}  # A repeated problem may have an id of its own.
     others = [row.problem for row in rows if _key(row.problem, row_id) not in known]
     unused = len(rows) - len(rollouts)
     about: Json = {**arm.about, "matched_by": row_id or "question", "unused_rows": unused, "has_finish": has_finish}
-    return about, Matched(rollouts, others)
+    return FileArm(arm.name, about, rollouts, others)
 
 
-def shared_positions(files: Mapping[str, Matched], problems: Sequence[Problem], only_shared: bool) -> list[int]:
+def shared_positions(files: Sequence[FileArm], problems: Sequence[Problem], only_shared: bool) -> list[int]:
     """The positions of the problems that every file has. A tool that drops its failures must not gain by it."""
-    for name, file in files.items():
+    for file in files:
         missing = [problem for at, problem in enumerate(problems) if at not in file.rollouts]
         if len(missing) == len(problems):
             raise UserError(
-                f"No row of {name} answers any of the {len(problems):,} problems, such as {_describe(missing[0])}. "
-                "Check --data. If the file words the questions differently, match by --id-column."
+                f"No row of {file.name} answers any of the {len(problems):,} problems, such as {_describe(missing[0])}."
+                " Check --data. If the file words the questions differently, match by --id-column."
             )
         if missing and not only_shared:
-            raise missing_completions(name, missing)
-    kept = [at for at in range(len(problems)) if all(at in file.rollouts for file in files.values())]
+            raise missing_completions(file.name, missing)
+    kept = [at for at in range(len(problems)) if all(at in file.rollouts for file in files)]
     if not kept:
-        raise UserError(f"No problem is in all of {', '.join(files)}. Compare files that answer the same problems.")
+        names = ", ".join(file.name for file in files)
+        raise UserError(f"No problem is in all of {names}. Compare files that answer the same problems.")
     return kept
 
 
@@ -100,21 +94,21 @@ def missing_completions(name: str, missing: Sequence[Problem]) -> UserError:
     )
 
 
-def _load_rows(arm: NamedArm, options: CompareOptions, settings: Settings) -> list[Rollout]:
+def _load_rows(arm: NamedArm, settings: Settings) -> list[Rollout]:
     """A file may have the data's own columns, or else the finished question under a usual name."""
     own = replace(layout_of(settings), needs_gold=False)
     try:
-        return load_graded(arm.source, _arm_layout(arm, options, own))[1]
+        return _load(arm, own)[1]
     except UserError:
         with suppress(UserError):
             usual = replace(own, question_column=None, answer_column=None, template=None, to_problem=None)
-            return load_graded(arm.source, _arm_layout(arm, options, usual))[1]
+            return _load(arm, usual)[1]
         raise
 
 
-def _arm_layout(arm: NamedArm, options: CompareOptions, layout: Layout) -> Layout:
-    own = {name: arm.own[name] for name in ("question_column", "answer_column") if name in arm.own}
-    return replace(layout, completion_column=arm.own.get("completion_column", options.completion_column), **own)
+def _load(arm: NamedArm, layout: Layout) -> tuple[Splits, list[Rollout]]:
+    columns = only({"completion_column", "question_column", "answer_column"}, arm.own)
+    return load_graded(arm.source, replace(layout, **columns))
 
 
 def _without_completion(problem: Problem, column: str) -> dict[str, Any]:
@@ -126,11 +120,10 @@ def _without_completion(problem: Problem, column: str) -> dict[str, Any]:
     return row
 
 
-def _id_column(arm: NamedArm, options: CompareOptions, *problems: Problem) -> str | None:
+def _id_column(arm: NamedArm, *problems: Problem) -> str | None:
     """The column that matches the sources which these problems come from, or None to match by the question."""
-    named = arm.own.get("id_column", options.id_column)
-    if named or all(each.question for each in problems):
-        return named
+    if arm.own["id_column"] or all(each.question for each in problems):
+        return arm.own["id_column"]
     for name in _ID_COLUMNS:
         if all(Record.of(each).column(name) for each in problems):
             return name
