@@ -147,7 +147,7 @@ def every_pair(compared: Sequence[Json], bar: float | None = None, knows_answers
     With a `bar`, the pairs of the first arm also pass or fail.
     """
     names, pairs = list(compared[0]["arms"]), []
-    cut_off = {name: fmean(row["arms"][name]["finish"] == "length" for row in compared) for name in names}
+    cut_off = {name: arm_figures([row["arms"][name] for row in compared], {})["cut_off"] for name in names}
     family = len(names) * (len(names) - 1) // 2
     for a, b in combinations(names, 2):
         rows = [cast(EvalRow, {**row, "base": row["arms"][a], "tuned": row["arms"][b]}) for row in compared]
