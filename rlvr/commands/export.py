@@ -1,9 +1,7 @@
 """`rlvr export`: write the tuned model in the form that a server takes, with its prompt, and say how to serve it."""
 
-import copy
 import re
 import shlex
-import shutil
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +22,7 @@ from rlvr.reporting.model_card import model_card
 from rlvr.runs.figures import SavedResult
 from rlvr.runs.folder import Run
 from rlvr.runs.ownership import CARD, PROMPT_FILE, has_mark, is_export, refuse_to_replace
+from rlvr.runs.records import RunRecord
 from rlvr.runs.results import results_in
 from rlvr.serving.gguf import GGUF_MARK, find_converter, write_gguf
 from rlvr.serving.templates import MODELFILE_MARK, jinja_template, modelfile
@@ -54,9 +53,8 @@ def export(options: ExportOptions) -> Json:
     convert = find_converter(options.quantize) if to in ("gguf", "ollama") else None
     model = open_base(job)
     adapter, prompter = open_tuned(job, model), open_prompter(job, model)
-    assert adapter and adapter.files  # a run has one, or has been refused
-    tokenizer = copy.deepcopy(model.tokenizer)
-    tokenizer.chat_template = jinja_template(prompter.prompt)
+    assert job.record and adapter and adapter.files  # a run has these, or has been refused
+    tokenizer = Prompter(model, {**prompter.prompt, "template": jinja_template(prompter.prompt)}).tokenizer
     serve = _serving(to, output, model.name, adapter.rank)
     result: Json = {"output": str(output), "serve": serve, "stops": prompter.prompt["stops"]}
 
@@ -65,7 +63,7 @@ def export(options: ExportOptions) -> Json:
         if to == "adapter":
             adapter.files.naming(model).write(folder)
         else:
-            _merge(result, prompter, adapter, open_run_start(job, model), folder, options.dtype)
+            result |= _merge(prompter, adapter, open_run_start(job, model), folder, options.dtype)
         tokenizer.save_pretrained(folder)
         if convert:
             result["dtype"] = options.quantize.upper() if options.quantize else "float16"
@@ -80,12 +78,13 @@ def export(options: ExportOptions) -> Json:
         if to == "ollama":
             (folder / "Modelfile").write_text(modelfile(prompter, GGUF, job.settings.max_tokens), encoding="utf-8")
         write_json(folder / PROMPT_FILE, prompter.prompt)
-        (folder / "README.md").write_text(_card(run, model, adapter, to, result.get("logit_error")), encoding="utf-8")
+        card = _card(run, job.record, model, adapter, to, result.get("logit_error"))
+        (folder / "README.md").write_text(card, encoding="utf-8")
         _install(folder, output)
     return result
 
 
-def _merge(result: Json, prompter: Prompter, adapter: Adapter, start: Adapter | None, to: Path, dtype: str) -> None:
+def _merge(prompter: Prompter, adapter: Adapter, start: Adapter | None, to: Path, dtype: str) -> Json:
     from rlvr.model.merge import merge
 
     note(f"Merging on the CPU, in float32, and saving as {dtype}")
@@ -97,7 +96,7 @@ def _merge(result: Json, prompter: Prompter, adapter: Adapter, start: Adapter | 
             f"In {dtype} the merged logits miss base plus adapter by {check.error:.2g} on average, and "
             f"the adapter moves them by only {check.effect:.2g}. Nothing was written. Pass --dtype float32."
         )
-    result.update({"dtype": dtype, "logit_error": check.error, "adapter_effect": check.effect})
+    return {"dtype": dtype, "logit_error": check.error, "adapter_effect": check.effect}
 
 
 def _serving(to: str, output: Path, base: str, rank: int) -> str:
@@ -129,9 +128,9 @@ def _output(options: ExportOptions) -> Path:
     return output
 
 
-def _card(run: Run, model: Model, adapter: Adapter, to: str, logit_error: float | None) -> str:
-    record, seeds, recipe = run.read(), seeds_of(run.first_seed), None
-    record["model"]["revision"] = model.revision  # the one that was exported
+def _card(run: Run, trained: RunRecord, model: Model, adapter: Adapter, to: str, logit_error: float | None) -> str:
+    record: RunRecord = {**trained, "model": {**trained["model"], "revision": model.revision}}  # the one exported
+    seeds, recipe = seeds_of(run.first_seed), None
     if adapter.path.parent == run.checkpoints.resolve():  # training was stopped
         step = int(adapter.path.name.removeprefix("checkpoint-"))
         record["finished"] = {"steps": step, "adapter_step": step}
@@ -149,10 +148,7 @@ def _install(folder: Path, output: Path) -> None:
             path.unlink()
     (folder / PROMPT_FILE).replace(output / PROMPT_FILE)
     for path in sorted(folder.iterdir(), key=lambda path: bool(WEIGHT_FILES.fullmatch(path.name))):
-        if path.is_dir():  # a tokenizer's further chat templates
-            shutil.copytree(path, output / path.name, dirs_exist_ok=True)
-        else:
-            path.replace(output / path.name)
+        path.replace(output / path.name)
 
 
 def _results_for_card(run: Run, weights: tuple[str, str]) -> list[SavedResult]:
