@@ -27,6 +27,8 @@ class Check(NamedTuple):
     name: str
     title: str
     run: Callable[[Evidence], Finding]
+    data_flag: str = "--data"
+    """The flag that names the data it reads. Its errors give this flag in place of --data."""
 
 
 def list_checks(job: Job[AuditOptions]) -> list[Check]:
@@ -38,10 +40,10 @@ def list_checks(job: Job[AuditOptions]) -> list[Check]:
         Check("leakage", "Leakage", headline.leakage),
         Check("memorised", "A memorised test set", memorisation.memorised),
         Check("sharpening", "Only sharpening", sharpening.sharpening),
-        *(Check("transfer", "Only this test set", run) for run in other_data.transfer_checks(job)),
+        *(Check("transfer", "Only this test set", run, "--other") for run in other_data.transfer_checks(job)),
         *(Check(each.name, each.title, partial(controls.check_control, each)) for each in controls.CONTROLS),
-        Check("perplexity", "Forgetting text", other_data.perplexity),
-        Check("choice", "Forgetting facts", other_data.multiple_choice),
+        Check("perplexity", "Forgetting text", other_data.perplexity, "--text"),
+        Check("choice", "Forgetting facts", other_data.multiple_choice, "--choices"),
     ]
 
 
@@ -75,20 +77,20 @@ def audit(options: AuditOptions) -> Audit:
 
 
 def _run_checks(checks: Sequence[Check], evidence: Evidence) -> list[Finding]:
-    findings = [_run_check(check.title, check.run, evidence) for check in checks]
+    findings = [_run_check(check, evidence) for check in checks]
     return [
-        _run_check(f"{check.title}, further", found.refine, evidence) if found.refine else found
+        _run_check(Check(check.name, f"{check.title}, further", found.refine), evidence) if found.refine else found
         for check, found in zip(checks, findings, strict=True)
     ]
 
 
-def _run_check(title: str, run: Callable[[Evidence], Finding], evidence: Evidence) -> Finding:
+def _run_check(check: Check, evidence: Evidence) -> Finding:
     """A lack of data, time or memory skips this check, and the audit continues."""
-    note(f"Checking: {title}")
+    note(f"Checking: {check.title}")
     try:
-        return run(evidence)
+        return check.run(evidence)
     except UserError as error:
-        return not_run(str(error))
+        return not_run(str(error).replace("--data", check.data_flag))
     except OutOfTime as error:
         minutes = evidence.job.options.budget
         return not_run(f"It did not fit --budget {minutes:g}. {error} Repeat with more: finished work is saved.")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rlvr import hardware
-from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, lift_text, not_run, remainder_verdict, step_seconds
+from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, lift_text, not_run, remainder_verdict
 from rlvr.commands.train import train_job
 from rlvr.console import note
 from rlvr.errors import UserError
@@ -14,12 +14,11 @@ from rlvr.evaluation.lift import solve_greedily, solved
 from rlvr.files import Json, digest, write_json
 from rlvr.jobs.inputs import open_warm_start
 from rlvr.jobs.options import AuditOptions, CodeConsent, TrainOptions
-from rlvr.jobs.plans import prepare
+from rlvr.jobs.plans import prepare, run_isolated
 from rlvr.jobs.problems import READING, check_trusted, to_train_on
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import open_adapter
 from rlvr.model.adapters import DeadAdapter
-from rlvr.processes import run_in_subprocess
 from rlvr.reporting.metrics import points
 from rlvr.runs.folder import Run
 from rlvr.runs.records import RunRecord
@@ -146,7 +145,7 @@ class _ControlRun:
             train_job(self._job(control=self.control.kind, overwrite=stale), self.audited)
 
     def _train_on_labels(self) -> str:
-        plan = _plan(self._job(), self.audited)
+        plan = self._plan()
         check_comparable(plan.task)
         rollouts, scores = self._sample(plan, max(VOTES, plan.settings.generations))
         check_extraction_ignores_gold(plan.task.verifier, rollouts, scores)
@@ -159,8 +158,7 @@ class _ControlRun:
         return f"labels for {len(labels):,} of {len({each.problem.id for each in rollouts}):,} problems"
 
     def _train_on_right_samples(self) -> str:
-        job = self._job()
-        plan = _plan(job, self.audited)
+        plan = self._plan()
         from rlvr.training.stages.supervised import example_of, sft_is_done  # which imports torch
 
         rollouts, scores = self._sample(plan, plan.settings.generations)
@@ -169,12 +167,15 @@ class _ControlRun:
             self.run.clear()
         elif not sft_is_done(plan, examples, self.run):
             self._before_training()
-            work = partial(_train_supervised, job, self.audited, examples)
-            if hardware.gpus():
-                run_in_subprocess(work)
-            else:
-                work()
+            run_isolated(partial(_train_supervised, examples, self.run), self._job(), plan, "transformers")
+            hardware.release_memory()
         return f"{len(examples):,} of {len(rollouts):,} samples were right"
+
+    def _plan(self) -> Plan:
+        """Plan with the run's own problems and prompt, whatever the audit is testing on."""
+        job = self._job()
+        splits = to_train_on(job, self.audited).splits
+        return prepare(job.settings, job.options, "transformers", self.audited.read()["prompt"], splits=splits)
 
     def _sample(self, plan: Plan, group: int) -> tuple[list[Rollout], list[Score]]:
         """Draw as many rollouts of the base as the audited run used."""
@@ -186,7 +187,8 @@ class _ControlRun:
 
     def _require_time(self) -> None:
         """Training is never stopped part way, so it starts only if the run's own time and an evaluation would fit."""
-        self.evidence.budget.require(sum(step_seconds(self.evidence.job)), len(self.evidence.problems))
+        seconds = [row["seconds"] for row in self.audited.history() if "seconds" in row]
+        self.evidence.budget.require(sum(seconds[: self.recipe["steps"]]), len(self.evidence.problems))
 
     def _before_training(self) -> None:
         self._require_time()
@@ -234,15 +236,7 @@ def _recipe(job: Job[AuditOptions], record: RunRecord) -> Json:
     }
 
 
-def _plan(job: Job[TrainOptions], audited: Run) -> Plan:
-    """Plan with the run's own problems and prompt, whatever the audit is testing on."""
-    splits = to_train_on(job, audited).splits
-    return prepare(job.settings, job.options, "transformers", audited.read()["prompt"], splits=splits)
+def _train_supervised(examples: list[Json], run: Run, plan: Plan) -> None:
+    from rlvr.training.stages.supervised import train_sft  # not before the plan, whose back end patches TRL
 
-
-def _train_supervised(job: Job[TrainOptions], audited: Run, examples: list[Json]) -> None:
-    plan = _plan(job, audited)
-    from rlvr.training.stages.supervised import train_sft
-
-    train_sft(plan, examples, job.options.folder)
-    hardware.release_memory()
+    train_sft(plan, examples, run)

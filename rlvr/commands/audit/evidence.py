@@ -86,10 +86,3 @@ def is_mostly_gone(headline: Estimate, remaining: Estimate) -> bool:
 
 def lift_text(lift: Estimate) -> str:
     return f"{points(lift.value)} ({interval(lift.ci).removesuffix(' pts')})"
-
-
-def step_seconds(job: Job[AuditOptions]) -> list[float]:
-    """How long each of the run's steps took, up to the step that its adapter comes from."""
-    steps = [row["seconds"] for row in job.run.history() if "seconds" in row] if job.run else []
-    finished = job.record and job.record["finished"]
-    return steps[: finished["adapter_step"]] if finished else steps

@@ -1,8 +1,7 @@
 """The checks on other data than the task's: whether the lift carries over, and what was forgotten."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,6 @@ from rlvr.commands.perplexity import measure_perplexity
 from rlvr.data import load_test
 from rlvr.data.overlap import unseen
 from rlvr.data.selection import has_column, spread
-from rlvr.errors import UserError
 from rlvr.evaluation.lift import evaluate_rows, paired
 from rlvr.jobs.inputs import open_task
 from rlvr.jobs.options import AuditOptions, ChoiceOptions, EvalOptions, PerplexityOptions
@@ -61,8 +59,7 @@ def _default_transfer(evidence: Evidence) -> Finding:
         return not_run("No other test set is known to suit this task and verifier. Name one with --other.")
     if record and name in several(record["settings"]["data"]):
         return not_run(f"The run was trained on {name}. Name another test set with --other.")
-    with _errors_name("--other"):
-        problems = list(load_test(name).test)
+    problems = list(load_test(name).test)
     if task.verifier.name == "number":
         problems = [each for each in problems if each.answer.removeprefix("-").isdecimal()]
     size = _within_limit(evidence, PROBLEMS)
@@ -85,8 +82,7 @@ def transfer_verdict(headline: Estimate, other: Estimate, name: str, seen: int) 
 def perplexity(evidence: Evidence) -> Finding:
     named = evidence.job.options.text
     source = {"data": named} if named else {"data": TEXT, "lines": _within_limit(evidence, LINES)}
-    with _errors_name("--text"):
-        return perplexity_verdict(measure_perplexity(evidence.job_for(PerplexityOptions, **source), evidence.weights))
+    return perplexity_verdict(measure_perplexity(evidence.job_for(PerplexityOptions, **source), evidence.weights))
 
 
 def perplexity_verdict(result: Perplexity) -> Finding:
@@ -106,8 +102,7 @@ def multiple_choice(evidence: Evidence) -> Finding:
     default = {"data": CHOICES, "limit": _within_limit(evidence, QUESTIONS), "spread": True, "answer_is": None}
     # The audit's --shots is about the task's prompt, not this one.
     job = evidence.job_for(ChoiceOptions, shots=None, **({"data": named} if named else default))
-    with _errors_name("--choices"):
-        return choice_verdict(measure_choice(job, evidence.weights))
+    return choice_verdict(measure_choice(job, evidence.weights))
 
 
 def choice_verdict(result: ChoiceResult) -> Finding:
@@ -126,12 +121,3 @@ def choice_verdict(result: ChoiceResult) -> Finding:
 
 def _within_limit(evidence: Evidence, size: int) -> int:
     return min(size, evidence.job.options.limit or size)
-
-
-@contextmanager
-def _errors_name(flag: str) -> Iterator[None]:
-    """Make a reader's errors name `flag` in place of --data, which in an audit means the task's data."""
-    try:
-        yield
-    except UserError as error:
-        raise UserError(str(error).replace("--data", flag)) from None

@@ -194,3 +194,11 @@ def test_a_base_that_never_answers_gives_no_labels_and_nothing_to_imitate(random
     assert "no label to reward" in found["wrong_reward"]["sentence"]
     assert "0 of 64 samples were right" in found["supervised"]["figure"]
     assert found["majority_reward"]["sentence"].startswith("--only-control majority")
+
+
+def test_the_supervised_control_trains_alike_in_a_subprocess(explained, unstalled, tmp_path, monkeypatch):
+    """That is where it trains on a GPU."""
+    run = Run(Path(shutil.copytree(unstalled.path, tmp_path / "copy")))
+    shutil.rmtree(run.controls)
+    monkeypatch.setattr("rlvr.jobs.plans.can_share_process", lambda job, backend: False)
+    assert audit(run, only_control="supervised")["supervised"] == explained["supervised"]
