@@ -97,12 +97,10 @@ def _load(job: Job[ChoiceOptions], split: str) -> list[ChoiceQuestion]:
 
 def _examples(job: Job[ChoiceOptions], questions: Sequence[ChoiceQuestion]) -> dict[str, list[ChoiceQuestion]]:
     """The worked examples of each subject, from the dev split."""
-    options = job.options
-    examples: dict[str, list[ChoiceQuestion]] = defaultdict(list)
-    for example in _load(job, "dev") if options.shots else ():
-        if len(examples[example.subject]) < options.shots:
-            examples[example.subject].append(example)
+    options, examples = job.options, {}
+    dev = _load(job, "dev") if options.shots else []
     for name in dict.fromkeys(question.subject for question in questions):
+        examples[name] = [example for example in dev if example.subject == name][: options.shots]
         if len(examples[name]) < options.shots:
             raise UserError(
                 f"--shots {options.shots} needs that many dev questions{name and f' on {name}'}, and {options.data} "
