@@ -12,11 +12,13 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from rlvr.console import note
+from rlvr.data.chat import transcripts_in
 from rlvr.data.selection import spread
-from rlvr.environments.tools import END_OF_CALL, ToolCall, calls_in, tool_instructions, written_calls
+from rlvr.environments import syntax
+from rlvr.environments.syntax import END_OF_CALL, SLOT, CallSyntax
 from rlvr.errors import UserError
 from rlvr.files import Json
-from rlvr.model import Decoding, Model, shared_length
+from rlvr.model import Decoding, Model
 from rlvr.rewards import Verifier
 from rlvr.rewards.answers.thinking import OWN_MARK, in_think_tags, is_marker, left_open
 from rlvr.rewards.format import CLOSING_TAG, END_OF_FUNCTION, FORMATS, Format
@@ -43,7 +45,6 @@ END_OF_PREAMBLE = "{#- The prompt that rlvr added ends here. #}"
 """In an exported chat template, what follows is the template of training."""
 TRIED_EXAMPLES = 50
 """Training problems, beyond the number of shots, that may be tried as worked examples."""
-_REPLY = "<the model's reply>"
 
 
 @dataclass(frozen=True)
@@ -85,30 +86,73 @@ class Prompter:
                 "Correct them, or pass --prompt-style plain."
             ) from None
 
+    def turn_of(self, ids: Tokens, text: str) -> Message:
+        """A finished reply, given as its tokens and as `read` returned it, with any tool calls that it makes."""
+        tokenizer, called = self.model.tokenizer, None
+        if self._syntax and self.has_tool_role:
+            # Llama's calls have no marker, and may end with another token than the template's.
+            reply = tokenizer.decode(ids) if self._syntax.marker else tokenizer.decode(ids[:-1]) + self._syntax.ending
+            called = self._syntax.read(tokenizer, reply, self._open_thought + "\n", self.prompt["tools"])
+        elif self._syntax:
+            called = self._syntax.read(tokenizer, text, "", self.prompt["tools"])
+        if called:
+            return called | {"content": self._special.sub("", called["content"]).strip()}
+        return {"role": "assistant", "content": text}
+
     def response_ids(self, spoken: Tokens, response: Sequence[Message]) -> Tokens:
         """The tokens between the model's `spoken` ones and its next turn: the `response`, as the template wraps it."""
         tokenizer = self.model.tokenizer
-        cleaned = [turn | {"content": self._special.sub("", turn["content"])} for turn in response]
-        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": _REPLY}, *cleaned]
-        text = render(tokenizer, self.prompt["template"], turns).partition(_REPLY)[2]
+        text = self._after_reply([turn | {"content": self._special.sub("", turn["content"])} for turn in response])
         ending = tokenizer.decode(list(spoken[-16:]))
-        end_token = tokenizer.decode(list(spoken[-1:])) if spoken[-1] in self.model.end_ids else ""
-        for mark in end_token, *self.prompt["stops"]:
-            if mark and ending.endswith(mark) and text.lstrip().startswith(mark.strip()):  # the model wrote it already
-                text = text.lstrip().removeprefix(mark.strip())
+        written = [stop for stop in self.prompt["stops"] if ending.endswith(stop)]
+        if spoken[-1] in self._end_ids:  # Llama may end a call with another token than its template does.
+            written = [tokenizer.decode([token]) for token in (spoken[-1], self._end_of_turn)]
+        if mark := next((mark.strip() for mark in written if text.lstrip().startswith(mark.strip())), ""):
+            text = text.lstrip().removeprefix(mark)
         return tuple(tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def reply_ids(self, turn: Message) -> Tokens:
         """The tokens with which the model would give this turn, up to the one that ends it."""
-        tokenizer, template, end_ids = self.model.tokenizer, self.prompt["template"], self.model.end_ids
-        if turn.get("tool_calls") and not self.has_tool_role:
-            turn = {"role": "assistant", "content": turn["content"] + written_calls(turn["tool_calls"])}
-        asked: list[Message] = [{"role": "user", "content": "?"}]
-        before = render(tokenizer, template, asked)
-        whole = tokenizer.apply_chat_template([*asked, turn], chat_template=template, tokenize=False)
-        text = whole[shared_length(before, whole) :] if self.prompt["style"] == "chat" else turn["content"]
-        ids = (*tokenizer.encode(text, add_special_tokens=False, verbose=False), end_ids[0])
-        return ids[: next(at for at, token in enumerate(ids) if token in end_ids) + 1]
+        tokenizer, (turn,) = self.model.tokenizer, self.as_shown([turn])
+        text = turn["content"]
+        if self.prompt["style"] == "chat":
+            text = syntax.reply_text(tokenizer, self.prompt["template"], turn)
+        if "tool_calls" in turn:  # GLM's calls end with the token that opens their results
+            text += self._after_reply([{"role": "tool", "name": "probe", "content": "?"}])
+        ids = (*tokenizer.encode(text, add_special_tokens=False, verbose=False), self._end_ids[0])
+        return ids[: next(at for at, token in enumerate(ids) if token in self._end_ids) + 1]
+
+    def as_shown(self, turns: Sequence[Message]) -> list[Message]:
+        return list(turns) if self.has_tool_role else syntax.as_plain_turns(turns)
+
+    def _after_reply(self, response: Sequence[Message]) -> str:
+        """What the template writes between the model's last word and its next turn."""
+        tokenizer, template, response = self.model.tokenizer, self.prompt["template"], self.as_shown(response)
+        reply, rest_of_call = {"role": "assistant", "content": SLOT}, ""
+        if self._syntax and response[0]["role"] == "tool":
+            reply = syntax.slot_turn(response[0]["name"])
+            rest_of_call = syntax.reply_text(tokenizer, template, reply).partition(SLOT)[2]
+            rest_of_call = rest_of_call.rstrip().removesuffix(self._syntax.ending)
+        whole = render(tokenizer, template, [{"role": "user", "content": "?"}, reply, *response])
+        return whole.partition(SLOT + rest_of_call)[2]
+
+    @cached_property
+    def _syntax(self) -> CallSyntax | None:
+        if not self.has_tool_role:
+            return syntax.our_syntax() if "tools" in self.prompt else None
+        if found := syntax.native_syntax(self.model.tokenizer, self.prompt["template"]):
+            return found
+        raise UserError("Transformers cannot read the tool calls of this prompt's template. Pass --prompt-style chat.")
+
+    @cached_property
+    def _end_ids(self) -> Tokens:
+        """The model's end tokens, and the one that closes a turn of tool calls."""
+        ending = self.model.tokenizer.encode(self._syntax.ending, add_special_tokens=False) if self._syntax else ()
+        return tuple(dict.fromkeys([*self.model.end_ids, *ending]))
+
+    @cached_property
+    def _end_of_turn(self) -> int:
+        return self.reply_ids({"role": "assistant", "content": "?"})[-1]
 
     @cached_property
     def _special(self) -> re.Pattern[str]:
@@ -135,7 +179,7 @@ class Prompter:
         stops = tuple(self.prompt["stops"])
         # Engines look for stop strings in text that has lost its special tokens.
         special = [token for token, marker in self._markers.items() if marker in stops]
-        return Decoding(max_tokens, (*self.model.end_ids, *special), stops, temperature)
+        return Decoding(max_tokens, (*self._end_ids, *special), stops, temperature)
 
     def read(self, ids: Tokens, decoding: Decoding) -> tuple[str, Finish]:
         """The text that the verifier sees."""
@@ -206,10 +250,13 @@ def design_prompt(
     instruction = format.instruction if settings.instruction is None else settings.instruction
     native = with_tools(model, template, tools) if tools and chat else None
     if tools and not native:
-        instruction, stops = f"{tool_instructions(tools)}\n\n{instruction}".strip(), [*stops, END_OF_CALL]
+        instruction, stops = f"{syntax.tool_instructions(tools)}\n\n{instruction}".strip(), [*stops, END_OF_CALL]
     preamble = [{"role": "system", "content": instruction}] if instruction else []
     for example in () if code else _examples(settings, train, format, verifier):
-        preamble += [*example.problem.messages, {"role": "assistant", "content": example.text}]
+        preamble += [
+            *example.problem.messages,
+            *(example.transcript if native else syntax.as_plain_turns(example.transcript)),
+        ]
     shown = "\n".join(turn["content"] for turn in preamble if turn["role"] != "user")
     asked = name if format.request and re.search(format.request, shown) else "none"
     prompt = Prompt(
@@ -221,12 +268,12 @@ def design_prompt(
 def _examples(
     settings: TaskSettings, train: Sequence[Problem], format: Format, verifier: Verifier | None
 ) -> list[Rollout]:
-    """Worked examples that the verifier accepts."""
-    shots = settings.shots
-    if shots and (settings.tools or settings.env):
-        note("The prompt has no worked example, since one would show a problem solved in a single turn.")
-        return []
-    if shots > len(train):
+    """Worked examples that the verifier accepts. With tools or an environment, each is a transcript from the data."""
+    shots, has_turns = settings.shots, bool(settings.tools or settings.env)
+    if has_turns:
+        train = [problem for problem in train if any(transcripts_in(problem))]
+        verifier = None if settings.env else verifier  # an environment scores only what was played on it
+    elif shots > len(train):
         raise UserError(
             f"--shots {shots} needs that many training problems, and {settings.data} has {len(train)}. "
             "Lower --shots, or pass a folder with a train split as --data."
@@ -237,12 +284,15 @@ def _examples(
     for problem in candidates[: shots + TRIED_EXAMPLES]:
         if len(examples) < shots and not problem.history:
             replies = [Rollout(problem, text) for text in format.examples(problem)]
+            if has_turns:
+                replies = [Rollout(problem, turns[-1]["content"], turns=turns) for turns in transcripts_in(problem)]
             if accepted := next((each for each in replies if not verifier or verifier([each])[0].correct), None):
                 examples.append(accepted)
             else:
                 rejected += (each.text for each in replies)
     if len(examples) < shots:
-        why = "A row needs a gold answer or a solution, and no system turn or history."
+        needed = "a transcript, in a column of messages" if has_turns else "a gold answer or a solution"
+        why = f"A row needs {needed}, and no system turn or history."
         if rejected:
             why = f"The verifier rejects {rejected[0][:200]!r}. --format none shows the bare gold or solution."
         note(f"The prompt has {len(examples)} of {shots} worked example(s). {why}")
@@ -305,16 +355,10 @@ def render(tokenizer: Any, template: str, messages: list[Message]) -> str:
 def with_tools(model: Model, template: str, schemas: Sequence[Json]) -> str | None:
     """The template with the tools in it, if it lists them, shows their results and writes calls that we can read."""
     baked, name = f"{{% set tools = {list(schemas)!r} %}}{template}", schemas[0]["function"]["name"]
-    call = {"type": "function", "id": "call00001", "function": {"name": name, "arguments": {"probe": 1}}}
     asked: list[Message] = [{"role": "user", "content": "ping"}]
-    called = [*asked, {"role": "assistant", "content": "", "tool_calls": [call]}]
-    answered = [*asked, {"role": "assistant", "content": "pong"}, {"role": "tool", "content": "<probe>"}]
+    answered = [*asked, syntax.slot_turn(name), {"role": "tool", "name": name, "content": "<probe>"}]
     try:
-        prompt, shown = render(model.tokenizer, baked, asked), render(model.tokenizer, baked, answered)
-        whole = model.tokenizer.apply_chat_template(called, chat_template=baked, tokenize=False)
+        works = name in render(model.tokenizer, baked, asked) and "<probe>" in render(model.tokenizer, baked, answered)
     except Exception:  # a template may raise anything for what it does not know
         return None
-    before, after = (tuple(model.tokenizer.encode(text, add_special_tokens=False)) for text in (prompt, whole))
-    reply = model.tokenizer.decode(list(after[shared_length(before, after) :]), skip_special_tokens=True)
-    works = name in prompt and "<probe>" in shown and calls_in(reply, [name]) == [ToolCall(name, {"probe": 1})]
-    return baked if works else None
+    return baked if works and syntax.native_syntax(model.tokenizer, baked) else None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rlvr.console import track
-from rlvr.data.chat import replies_in
+from rlvr.data.chat import transcripts_in
 from rlvr.model import Decoding, Request, Sample
 from rlvr.prompt import Prompter
 from rlvr.rewards.format import FORMATS
@@ -40,7 +40,8 @@ def gold_replies(
 
 def _candidates(task: Task, problem: Problem) -> Iterator[list[Message]]:
     """The model's turns: the row's own if it has a transcript, and then a worked example, which uses no tool."""
-    yield from replies_in(problem)
+    for turns in transcripts_in(problem):
+        yield [turn for turn in turns if turn["role"] == "assistant"]
     for text in () if task.environment else FORMATS[task.prompter.prompt["format"]].examples(problem):
         yield [{"role": "assistant", "content": text}]
 

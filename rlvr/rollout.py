@@ -3,11 +3,13 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from rlvr.environments import Environment, Episode
+from rlvr.environments import Environment
 from rlvr.model import Adapter, Decoding, Generator, Request, Sample
 from rlvr.prompt import Prompter
-from rlvr.types import Problem, Rollout
+from rlvr.rewards.custom.concurrency import in_order
+from rlvr.types import Message, Problem, Rollout
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,25 @@ def _play_episodes(
     engine: Generator, arm: Arm, environment: Environment, begun: list[Rollout], decoding: Decoding
 ) -> list[Rollout]:
     """Each turn is one batch, of the episodes that are still going."""
-    episodes = [environment.begin(each.problem, arm.prompter.has_tool_role) for each in begun]
+    episodes, concurrency = [environment.begin(each.problem) for each in begun], environment.options.concurrency
     rollouts, going = list(begun), list(range(len(begun)))
     for turn in range(environment.max_turns):
-        asked, going, last = going, [], turn == environment.max_turns - 1
-        replies = _take_turn(engine, arm, [rollouts[index] for index in asked], decoding, turn)
-        for index, reply in zip(asked, replies, strict=True):
-            rollouts[index], goes_on = _with_response(reply, episodes[index], arm.prompter, decoding, last)
-            if goes_on:
-                going.append(index)
-    return [replace(each, outcome=episode.outcome()) for each, episode in zip(rollouts, episodes, strict=True)]
+        replies = _take_turn(engine, arm, [rollouts[index] for index in going], decoding, turn)
+        calls = {}
+        for index, reply in zip(going, replies, strict=True):
+            rollouts[index] = spoken = _with_turn(reply, arm.prompter)
+            if not spoken.cut_off:
+                respond = partial(episodes[index].respond, spoken.turns[-1], turn == environment.max_turns - 1)
+                calls[index] = respond, environment.is_async(spoken.turns[-1])
+        going = []
+        for index, response in zip(calls, in_order(list(calls.values()), concurrency), strict=True):
+            if response != []:
+                rollouts[index] = _with_response(rollouts[index], response, arm.prompter, decoding)
+                if not rollouts[index].cut_off:
+                    going.append(index)
+    outcomes = in_order([(episode.outcome, environment.is_async(None)) for episode in episodes], concurrency)
+    ended = zip(rollouts, episodes, outcomes, strict=True)
+    return [replace(each, outcome=outcome, environment=episode.instance) for each, episode, outcome in ended]
 
 
 def _take_turn(engine: Generator, arm: Arm, so_far: list[Rollout], decoding: Decoding, turn: int) -> list[Rollout]:
@@ -77,23 +88,22 @@ def _with_reply(so_far: Rollout, sample: Sample, prompter: Prompter, decoding: D
     return replace(so_far, text=text, finish=finish, completion_ids=ids, logprobs=logprobs)
 
 
-def _with_response(
-    so_far: Rollout, episode: Episode, prompter: Prompter, decoding: Decoding, last: bool
-) -> tuple[Rollout, bool]:
-    """Add the environment's response, and say whether the model has another turn. Earlier ids never change."""
-    written = len(so_far.completion_ids) - len(so_far.mask)
-    turns = (*so_far.turns, {"role": "assistant", "content": so_far.text})
-    spoken = replace(so_far, turns=turns, mask=so_far.mask + (True,) * written)
-    response = None if spoken.cut_off else episode.respond(spoken.text, last)
-    if response == []:
-        return spoken, False
+def _with_turn(so_far: Rollout, prompter: Prompter) -> Rollout:
+    """Add the model's latest reply to the transcript."""
+    written = so_far.completion_ids[len(so_far.mask) :]
+    turn = {"role": "assistant", "content": so_far.text} if so_far.cut_off else prompter.turn_of(written, so_far.text)
+    return replace(so_far, turns=(*so_far.turns, turn), mask=so_far.mask + (True,) * len(written))
+
+
+def _with_response(spoken: Rollout, response: list[Message] | None, prompter: Prompter, decoding: Decoding) -> Rollout:
+    """Add the environment's response, unless the turns or the tokens have run out. Earlier ids never change."""
     ids = prompter.response_ids(spoken.completion_ids, response) if response else ()
     if not response or len(spoken.completion_ids) + len(ids) >= decoding.max_tokens:
-        return replace(spoken, finish="length"), False
+        return replace(spoken, finish="length")
     return replace(
         spoken,
-        turns=(*turns, *response),
+        turns=(*spoken.turns, *response),
         completion_ids=spoken.completion_ids + ids,
         mask=spoken.mask + (False,) * len(ids),
         logprobs=spoken.logprobs and spoken.logprobs + (0.0,) * len(ids),
-    ), True
+    )

@@ -121,8 +121,8 @@ def splits_of(settings: Settings, *, trained: bool = False) -> Splits:
     return load_splits(source, layout, validation_size=settings.validation_size, trained=trained)
 
 
-def call_options_of(settings: GradeSettings, problems: Sequence[Problem]) -> CallOptions:
-    return CallOptions(problems, settings.given.get("pass_mark"), settings.time_limit)
+def call_options_of(settings: GradeSettings, problems: Sequence[Problem] = ()) -> CallOptions:
+    return CallOptions(problems, settings.given.get("pass_mark"), settings.time_limit, settings.concurrency)
 
 
 def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> Verifier:
@@ -153,7 +153,7 @@ def open_environment(settings: TaskSettings, consent: Consent) -> Environment | 
     if not settings.tools:
         return _environment(settings)
     functions = [function for given in settings.tools for function in _tools(given, consent)]
-    return Toolbox(functions, settings.max_turns, settings.time_limit)
+    return Toolbox(functions, settings.max_turns, call_options_of(settings))
 
 
 def try_out(
@@ -194,11 +194,11 @@ def _shipped(function: Callable[..., str]) -> UserFunction:
 
 
 def _environment(settings: TaskSettings) -> CustomEnvironment | None:
-    return CustomEnvironment(settings.env, settings.max_turns, settings.time_limit) if settings.env else None
+    return CustomEnvironment(settings.env, settings.max_turns, call_options_of(settings)) if settings.env else None
 
 
 def _scores_itself(environment: CustomEnvironment | None, settings: GradeSettings) -> bool:
-    return bool(environment and environment.has_reward and settings.verifier == "auto")
+    return bool(environment and environment.reward_method and settings.verifier == "auto")
 
 
 def _row_function(settings: GradeSettings) -> RowFunction:

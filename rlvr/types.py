@@ -94,6 +94,8 @@ class Rollout:
     """With `turns`, which of the completion's tokens the model wrote."""
     outcome: Any = None
     """What an environment's `reward` returned, or the `Failure` that ended the episode."""
+    environment: Any = field(default=None, compare=False)
+    """The episode's instance of the user's class, which a TRL reward may read."""
 
     @property
     def cut_off(self) -> bool:

@@ -53,6 +53,11 @@ def no_hub_for_the_audit(monkeypatch):
         monkeypatch.setattr(f"rlvr.commands.audit.other_data.{name}", "absent")
 
 
+@pytest.fixture(autouse=True)
+def short_pauses_between_tries(monkeypatch):
+    monkeypatch.setattr("rlvr.rewards.verifiers.custom.PAUSES", (0.01, 0.01, 0.01))
+
+
 @pytest.fixture
 def rlvr(capfd, tmp_path, monkeypatch):
     """Runs a command in this process, in an empty folder."""

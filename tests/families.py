@@ -101,13 +101,17 @@ def template_of(family):
     return (Path(find_spec("trl").origin).parent / "chat_templates" / f"{family.template}.jinja").read_text()
 
 
+def special_tokens(family):
+    return sorted({*family.ends, *_SPECIAL.findall(template_of(family))})
+
+
 def save_family(folder, name, **changes):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
     family = FAMILIES[name]
     tokenizer = tiny.make_tokenizer(template_of(family), eos=family.ends[0])
-    tokenizer.add_tokens(sorted({*family.ends, *_SPECIAL.findall(tokenizer.chat_template)}), special_tokens=True)
+    tokenizer.add_tokens(special_tokens(family), special_tokens=True)
     ends = tokenizer.convert_tokens_to_ids(list(family.ends))
     tokens = {"vocab_size": 320, "bos_token_id": 1, "pad_token_id": 0, "eos_token_id": ends}
     text = TEXT | tokens | family.text | changes

@@ -36,14 +36,14 @@ GROUPS = {
     THIS_COMMAND: [],
     "Reading the data": [*DataSettings.model_fields],
     "Prompt": [*(name for name in Settings.model_fields if name in Settings.named(Role.PROMPT)), "max_tokens"],
-    "Rewards": ["pass_mark", "format_reward", "format_weight", "reward", "reward_weight", "control", "time_limit"],
+    "Rewards": ["pass_mark", "format_reward", "format_weight", "reward", "reward_weight", "control"],
     "Tools and environments": ["tools", "env", "max_turns"],
     "LoRA adapter": ["rank", "alpha", "top_layers", "start_adapter", "adapter"],
     "Warm start": ["warm_start", "warm_steps", "warm_lr"],
     "Sampling": ["prompts_per_step", "generations", "temperature", "top_p", "train_max_tokens", "dynamic_sampling"],
     "Optimisation": ["lr", "warmup_steps", "loss", "beta", "train_limit", "seed", "trl"],
     "Progress and saving": ["validation_size", "validate_every", "keep", "save_every", "on_trouble", "report_to"],
-    "Running code": ["trust_run", "allow_code", "unsafe_no_sandbox", "live_objects"],
+    "Running code": ["time_limit", "concurrency", "trust_run", "allow_code", "unsafe_no_sandbox", "live_objects"],
     "Weights and hardware": [*ModelSettings.model_fields, "micro_batch", "cpu_bf16"],
 }
 FEW_FLAGS = 15

@@ -41,5 +41,5 @@ def _open(options: AskOptions) -> Answerer:
 
 def _answers(answerer: Answerer, question: str) -> Json:
     weights, problems = answerer.weights, [Problem(question.strip())]
-    arms = weights.by_arm(lambda adapter: answerer.answer(weights.engine, adapter, problems)[0])
+    arms: Any = weights.by_arm(lambda adapter: answerer.answer(weights.engine, adapter, problems)[0])
     return {"question": problems[0].question, **arms}

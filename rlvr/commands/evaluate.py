@@ -7,6 +7,7 @@ from typing import Any
 
 from rlvr.console import note
 from rlvr.data.selection import spread, values_in
+from rlvr.environments.tools import tool_use
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt, by_value, evaluate_rows, pair_attempts, paired, solved, split, summarise
 from rlvr.jobs.inputs import open_task, open_tuned, open_warm_start, open_weights, warn_of_ignored_defaults
@@ -90,7 +91,7 @@ class Evaluator:
             self.max_tokens = larger
             self.rows = evaluate_rows(self.weights, task, self.problems, larger)
         figures: Evaluation = {
-            **summarise(self.rows, task.verifier.gives_answers()),
+            **summarise(self.rows, task.verifier.gives_answers(), "tools" in task.prompter.prompt),
             "data": str(job.settings.data),
             "test_size": len(task.tested),
             "repeats": len(task.splits.test) - len(task.distinct),
@@ -119,13 +120,17 @@ class Evaluator:
         """What the warm start added to the base, and what GRPO added to that."""
         decoding = self.task.prompter.decoding(self.max_tokens)
         pairs = list(zip(self.rows, attempt(self.weights, warm, self.task, self.problems, decoding), strict=True))
-        stages = {"warm start": [{**row, "tuned": warmed} for row, warmed in pairs]}
+        stages: dict[str, list[Any]] = {"warm start": [{**row, "tuned": warmed} for row, warmed in pairs]}
         if self.job.run and self.job.run.seals:
             stages["GRPO"] = [{**row, "base": warmed} for row, warmed in pairs]
-        return [
-            {"name": name, "pass_at_1": fmean(solved(rows, "tuned").values()), **lift_record(paired(rows))}
-            for name, rows in stages.items()
-        ]
+        found: list[StageLift] = []
+        for name, rows in stages.items():
+            found.append(
+                {"name": name, "pass_at_1": fmean(solved(rows, "tuned").values()), **lift_record(paired(rows))}
+            )
+            if "tools" in self.task.prompter.prompt:
+                found[-1]["called_tool"] = tool_use([row["tuned"]["turns"] for row in rows])["called_tool"]
+        return found
 
 
 def larger_budgets(job: Job[EvalOptions], prompter: Prompter, problems: Sequence[Problem]) -> Iterator[int]:

@@ -44,9 +44,9 @@ def export(options: ExportOptions) -> Json:
     options = configured(options)
     run, to = options.folder, options.to
     unquantised = {"run": run.path, "model": options.model, "dtype": "auto", "load_in_4bit": False}
-    job = resolve(build(EvalOptions, unquantised))
+    job = resolve(build(EvalOptions, unquantised | {"step": options.step}))
     output = _output(options)
-    if to == "ollama" and job.settings.tools:
+    if to == "ollama" and job.record and "tools" in job.record["prompt"]:
         raise UserError("Ollama cannot read a chat template that offers tools. Pass --to gguf, for llama-server.")
     if options.quantize and to not in ("gguf", "ollama"):
         raise UserError("--quantize applies only to --to gguf and --to ollama. Pass one of them, or leave it out.")
@@ -131,11 +131,11 @@ def _output(options: ExportOptions) -> Path:
 def _card(run: Run, trained: RunRecord, model: Model, adapter: Adapter, to: str, logit_error: float | None) -> str:
     record: RunRecord = {**trained, "model": {**trained["model"], "revision": model.revision}}  # the one exported
     seeds, recipe = seeds_of(run.first_seed), None
-    if adapter.path.parent == run.checkpoints.resolve():  # training was stopped
-        step = int(adapter.path.name.removeprefix("checkpoint-"))
-        record["finished"] = {"steps": step, "adapter_step": step}
+    for step, path in run.adapters_by_step().items():
+        if path.resolve() == adapter.path:
+            record["finished"] = {"steps": step, "adapter_step": step}
     with suppress(UserError):  # some seed has no evaluation yet
-        recipe = pool(seeds, None) if len(seeds) > 1 else None
+        recipe = pool(seeds, None) if len(seeds) > 1 and adapter.path == run.adapter.resolve() else None
     serve = _serving(to, Path(), Path(model.name).name if model.is_local else model.name, adapter.rank)
     return model_card(record, _results_for_card(run, (model.revision, adapter.digest)), logit_error, serve, recipe)
 

@@ -40,7 +40,7 @@ def _runs_under(folder: Path) -> Iterator[Run]:
 
 def _describe(run: Run) -> Json:
     record, history = run.read(), run.history()
-    stopped = (record["finished"] or {}).get("stopped")
+    stopped = record["finished"] and record["finished"].get("stopped")
     evaluation = main_evaluation(results_in(run.evals), run)
     return {
         "model": record["model"]["name"],

@@ -22,7 +22,7 @@ from rlvr.data.golds import check_decimal_marks, settle_golds
 from rlvr.data.readers import format_of
 from rlvr.data.readers.folders import visible_files
 from rlvr.data.readers.text import ReadOptions
-from rlvr.data.records import check_length, with_native_values
+from rlvr.data.records import Record, check_length, with_native_values
 from rlvr.data.splits import by_marks, by_role, hold_out_test, hold_out_validation
 from rlvr.data.tables import RecordTable, RowsInMemory, hub_tables, open_tables, tables_to_test
 from rlvr.errors import UserError
@@ -98,7 +98,8 @@ def load_questions(source: Source, layout: Layout, trained_column: str | None) -
     """
     layout = replace(layout, needs_gold=False)
     options = ReadOptions([*layout.columns, *filter(None, [trained_column])], layout.encoding)
-    rows, records = [], []
+    rows: list[Json] = []
+    records: list[Record] = []
     for table in tables_to_test(source, options, {}):
         records += table.records
         if table.path and format_of(table.path) == "parquet":  # a record holds dates and bytes only as text

@@ -1,5 +1,6 @@
 """Chat rows in OpenAI's or ShareGPT's form: the last question, the turns before it, and the reply after it."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,15 +46,15 @@ def last_reply(record: Record, column: str) -> Any:
     return _content(turns[-1]) if turns and _role(turns[-1]) == "assistant" else None
 
 
-def replies_in(problem: Problem) -> Iterator[list[Message]]:
-    """The assistant's turns after the question, from each column of the problem's row that holds messages."""
+def transcripts_in(problem: Problem) -> Iterator[tuple[Message, ...]]:
+    """The turns that follow the question, up to the last reply, from each column of the row that holds messages."""
     record = Record.of(problem)
     for column in record.fields:
         turns = record.messages(column)
         asked = [at for at, turn in enumerate(turns) if str(_content(turn)).strip() == problem.question.strip()]
-        after = turns[asked[-1] + 1 :] if asked else turns
-        if replies := [_message(record, turn) for turn in after if _role(turn) == "assistant"]:
-            yield replies
+        replies = [at for at, turn in enumerate(turns) if _role(turn) == "assistant" and at > max(asked, default=-1)]
+        if replies:
+            yield tuple(_with_parsed_calls(record, turn) for turn in turns[replies[0] : replies[-1] + 1])
 
 
 def completion_in(record: Record, column: str, problem: Problem) -> Rollout:
@@ -100,6 +101,21 @@ def _message(record: Record, turn: dict[str, Any]) -> Message:
         )
     calls = {key: as_native(turn[key]) for key in ("tool_calls", "tool_call_id", "name") if turn.get(key)}
     return {"role": role, "content": str(content), **calls}
+
+
+def _with_parsed_calls(record: Record, turn: dict[str, Any]) -> Message:
+    """The turn with its tool calls as chat templates take them. OpenAI's format holds the arguments as JSON text."""
+    message = _message(record, turn)
+    try:
+        for at, call in enumerate(message.get("tool_calls", ())):
+            name, given = call.get("function", call)["name"], call.get("function", call).get("arguments") or {}
+            function = {"name": name, "arguments": json.loads(given) if isinstance(given, str) else given}
+            message["tool_calls"][at] = call | {"type": "function", "function": function}
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise UserError(
+            f"{record.where} has a tool call without a name or with broken arguments. Correct it."
+        ) from None
+    return message
 
 
 def _role(turn: dict[str, Any]) -> str:

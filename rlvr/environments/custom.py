@@ -1,37 +1,56 @@
-"""`--env`: a user's class with `reset`, `step` and `reward`, such as a game. Each episode gets a new instance."""
+"""`--env`: a user's class, of which each episode gets a new instance.
+
+It has `reset`, `step` and `reward`, as a game does. Or it is a TRL environment: `reset`, `get_reward` and tools.
+"""
 
 import inspect
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from types import MethodType
 from typing import Any
 
+from rlvr.environments.tools import Toolbox
 from rlvr.errors import UserError
-from rlvr.files import Json
 from rlvr.rewards.custom import guarded, redacted_repr, user_function
 from rlvr.rewards.custom.binding import Columns, parameters_of, takes_any_keyword, unshared
-from rlvr.rewards.verifier import Verifier
+from rlvr.rewards.custom.concurrency import is_async
+from rlvr.rewards.verifier import CallOptions, Verifier
 from rlvr.rewards.verifiers.custom import names_answer, number_from, score_check, score_from
 from rlvr.types import Failure, Message, Problem, Rollout, Score
 
+_FORMS = "Write a class with reset, step and reward; or as in TRL, with reset, get_reward and a method for each tool."
+
 
 class CustomEnvironment:
-    def __init__(self, given: object, max_turns: int, seconds: float) -> None:
+    def __init__(self, given: object, max_turns: int, options: CallOptions) -> None:
         self.user = user_function(given, "env")
-        self.max_turns, self._seconds = max_turns, seconds
+        self.max_turns, self.options, self.functions = max_turns, options, [self.user]
         kind = self.user.function
-        if not (inspect.isclass(kind) and hasattr(kind, "reset") and hasattr(kind, "step")):
-            raise UserError(f"{self.user.name} is not an environment. Make it a class with reset, step and reward.")
-        self.has_reward = hasattr(kind, "reward")
-        self.functions = [self.user]
-        self.schemas: list[Json] = []
+        methods = {name: each for name, each in inspect.getmembers(kind, inspect.isroutine) if name[0] != "_"}
+        is_game = "get_reward" not in methods and ("step" in methods or "reward" in methods)
+        tools = [] if is_game else [name for name in methods if name not in ("reset", "get_reward")]
+        if not (inspect.isclass(kind) and "reset" in methods):
+            raise UserError(f"{self.user.name} is not an environment: it lacks the method reset. {_FORMS}")
+        if not ("step" in methods if is_game else tools):
+            raise UserError(f"{self.user.name} lacks the method step, and has no method that is a tool. {_FORMS}")
+        self.reward_method = next((name for name in ("get_reward", "reward") if name in methods), None)
+        # Each is bound to a placeholder, so that its schema leaves out `self`.
+        bound = [replace(self.user, name=name, function=MethodType(methods[name], kind)) for name in tools]
+        self.toolbox = Toolbox(bound, max_turns, options)
+        self.schemas = self.toolbox.schemas
         self._gives_answers = False
+
+    def is_async(self, turn: Message | None) -> bool:
+        if turn and self.schemas:
+            return self.toolbox.is_async(turn)
+        return is_async(getattr(self.user.function, "step" if turn else str(self.reward_method), None))
 
     def opening(self, row: Mapping[str, Any], where: str) -> str | None:
         return self._reset(row, where)[1]
 
-    def begin(self, problem: Problem, native_tools: bool) -> "_Episode":
+    def begin(self, problem: Problem) -> "_Episode":
         instance, opening = self._reset(problem.row, problem.origin.where)
         if not problem.question.endswith(unicodedata.normalize("NFC", opening or "").strip()):
             raise UserError(
@@ -43,7 +62,8 @@ class CustomEnvironment:
     def try_out(self, problem: Problem) -> None:
         """Refuse a method with the wrong parameters before any weights load."""
         instance = self._reset(problem.row, problem.origin.where)[0]
-        for name, arguments, usage in ("step", [""], "step(self, reply)"), ("reward", [], "reward(self)"):
+        for name in ["get_reward"] if self.schemas else ["step", "reward"]:
+            arguments, usage = ([""], "step(self, reply)") if name == "step" else ([], f"{name}(self)")
             try:
                 inspect.signature(getattr(instance, name, lambda: None)).bind(*arguments)
             except TypeError as error:
@@ -55,11 +75,11 @@ class CustomEnvironment:
         episode = _Episode(self, self._reset(problem.row, problem.origin.where)[0])
         turns = []
         for turn in range(1, self.max_turns + 1):
-            response = episode.respond(reply, last=turn == self.max_turns)
-            turns += [{"role": "assistant", "content": reply}, *response]
+            turns.append({"role": "assistant", "content": reply})
+            turns += (response := episode.respond(turns[-1], last=turn == self.max_turns) or [])
             if not response:
                 break
-        return Rollout(problem, str(reply), turns=tuple(turns), outcome=episode.outcome())
+        return Rollout(problem, str(reply), turns=tuple(turns), outcome=episode.outcome(), environment=episode.instance)
 
     def verifier(self, pass_mark: float | None) -> Verifier:
         def score(rollouts: Sequence[Rollout]) -> Iterator[Score]:
@@ -75,12 +95,12 @@ class CustomEnvironment:
             digest=self.user.digest,
             score=score,
             by_gold=False,
-            score_check=score_check(getattr(self.user.function, "reward", None), pass_mark),
+            score_check=score_check(getattr(self.user.function, str(self.reward_method), None), pass_mark),
             gives_answers=lambda: self._gives_answers,
         )
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        return guarded(partial(function, *arguments, **keywords), self.user.file, self._seconds)
+        return guarded(partial(function, *arguments, **keywords), self.user.file, self.options.seconds)
 
     def _reset(self, row: Mapping[str, Any], where: str) -> tuple[Any, str | None]:
         """A new instance, and the opening words that its `reset` returned."""
@@ -106,11 +126,13 @@ class _Episode:
     """A failure ends the episode, which then counts as wrong."""
 
     def __init__(self, environment: CustomEnvironment, instance: Any) -> None:
-        self._environment, self._instance = environment, instance
+        self._environment, self.instance = environment, instance
         self._failure: Failure | None = None
 
-    def respond(self, reply: str, last: bool) -> list[Message]:
-        response = self._environment.call(self._instance.step, reply)
+    def respond(self, turn: Message, last: bool) -> list[Message] | None:
+        if self._environment.schemas:
+            return self._environment.toolbox.respond(turn, last, self.instance)
+        response = self._environment.call(self.instance.step, turn["content"])
         if isinstance(response, tuple) and len(response) == 2:
             text, done = response
             response = None if done else text
@@ -124,7 +146,7 @@ class _Episode:
         return [{"role": "user", "content": response}] if isinstance(response, str) and not last else []
 
     def outcome(self) -> Any:
-        if self._failure or not self._environment.has_reward:
+        if self._failure or not self._environment.reward_method:
             return self._failure
-        result = self._environment.call(self._instance.reward)
+        result = self._environment.call(getattr(self.instance, self._environment.reward_method))
         return value if isinstance(value := number_from(result), Failure) else result

@@ -3,22 +3,19 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.rewards.custom import UserFunction, function_in, guarded, names_in, user_function
-from rlvr.rewards.verifier import function_part
+from rlvr.rewards.custom.concurrency import is_async
+from rlvr.rewards.verifier import CallOptions, function_part
 from rlvr.sandbox import Sandbox
 from rlvr.types import Failure, Message, Problem
-
-END_OF_CALL = "</tool_call>"
-_BLOCK = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
 
 MAX_CALLS_PER_TURN = 8
 RESULT_CHARACTERS = 2000
@@ -47,53 +44,53 @@ def run(code):
 _GAP = "\n…\n"
 
 
-class ToolCall(NamedTuple):
-    name: str
-    arguments: Json
-
-
 class Toolbox:
-    def __init__(self, functions: Sequence[UserFunction], max_turns: int, seconds: float) -> None:
-        self.functions = list(functions)
-        self.max_turns, self._seconds = max_turns, seconds
+    """Plain tools have no state, so the toolbox is also each of its episodes."""
+
+    instance = None
+
+    def __init__(self, functions: Sequence[UserFunction], max_turns: int, options: CallOptions) -> None:
+        self.functions, self.max_turns, self.options = list(functions), max_turns, options
         self.tools = {tool.name: tool for tool in map(Tool, functions)}
         if len(self.tools) < len(functions):
             raise UserError(f"Two tools have the same name, among {', '.join(map(str, functions))}. Rename one.")
         self.schemas = [tool.schema for tool in self.tools.values()]
 
-    def begin(self, problem: Problem, native_tools: bool) -> "_ToolEpisode":
-        return _ToolEpisode(self, native_tools)
+    def begin(self, problem: Problem) -> Self:
+        return self
 
-    def result_of(self, call: ToolCall | None) -> str:
-        if call is None:
-            return 'Error: write a call as {"name": ..., "arguments": {...}}.'
-        if call.name not in self.tools:
-            return f"Error: there is no tool {call.name[:40]!r}. There are: {', '.join(self.tools)}."
-        return self.tools[call.name](call.arguments, self._seconds)
+    def is_async(self, turn: Message | None) -> bool:
+        tools = [self.tools.get(call["function"]["name"]) for call in (turn or {}).get("tool_calls", ())]
+        return bool(tools) and all(tool and is_async(tool.user.function) for tool in tools)
 
-
-@dataclass(frozen=True)
-class _ToolEpisode:
-    toolbox: Toolbox
-    has_tool_role: bool
-
-    def respond(self, reply: str, last: bool) -> list[Message] | None:
-        if not (calls := calls_in(reply, self.toolbox.tools)[:MAX_CALLS_PER_TURN]):
+    def respond(self, turn: Message, last: bool, instance: Any = None) -> list[Message] | None:
+        """With an `instance` of an environment, the tools are its methods."""
+        if "tool_calls" not in turn:
             return []
         if last:
             return None
-        results = list(map(self.toolbox.result_of, calls))
-        if self.has_tool_role:
-            return [{"role": "tool", "content": result} for result in results]
-        return [{"role": "user", "content": "\n".join(f"<tool_response>{each}</tool_response>" for each in results)}]
+        calls = [call["function"] for call in turn["tool_calls"][:MAX_CALLS_PER_TURN]]
+        results = [(call["name"], self._result(call["name"], call["arguments"], instance)) for call in calls]
+        unread = [("unknown", "Error: write a call as the instructions show.")]
+        return [{"role": "tool", "name": name, "content": text} for name, text in results or unread]
 
     def outcome(self) -> None:
         return None
+
+    def _result(self, name: str, arguments: Json, instance: Any) -> str:
+        if name not in self.tools:
+            return f"Error: there is no tool {name[:40]!r}. There are: {', '.join(self.tools)}."
+        function = self.tools[name].user.function if instance is None else getattr(instance, name)
+        return self.tools[name].call(function, arguments, self.options.seconds)
 
 
 class Tool:
     def __init__(self, user: UserFunction) -> None:
         self.user, self.name = user, function_part(user.name)
+        if inspect.isclass(user.function):
+            raise UserError(
+                f"{user.name} is a class, and a tool is a function. To offer its methods, pass it as --env."
+            )
         if not self.name.isidentifier():
             raise UserError(f"The model calls a tool by its name, and {user.name} has none. Define it with def.")
         try:
@@ -109,13 +106,13 @@ class Tool:
         about = {"name": self.name, "description": inspect.getdoc(user.function) or "", "parameters": parameters}
         self.schema: Json = {"type": "function", "function": about}
 
-    def __call__(self, arguments: Json, seconds: float) -> str:
+    def call(self, function: Callable[..., Any], arguments: Json, seconds: float) -> str:
         try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as error:
             return "Error: " + "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
         named = {str(self._arguments.model_fields[field].alias): value for field, value in checked}
-        text = guarded(partial(self.user.function, **named), "", seconds)
+        text = guarded(partial(function, **named), "", seconds)
         if not isinstance(text, str | Failure):
             text = guarded(partial(json.dumps, text, ensure_ascii=False, default=str), "", seconds)
         if isinstance(text, Failure):
@@ -156,50 +153,12 @@ def python_in(sandbox: Sandbox) -> Callable[[str], str]:
     return python
 
 
-def written_calls(calls: Sequence[Json]) -> str:
-    """A turn's `tool_calls`, as `tool_instructions` asks for them."""
-    functions = (call.get("function", call) for call in calls)
-    return "".join(f"<tool_call>{json.dumps(each, ensure_ascii=False)}{END_OF_CALL}" for each in functions)
-
-
-def tool_instructions(schemas: Sequence[Json]) -> str:
-    """How the prompt offers tools where the chat template cannot."""
-    listed = "\n".join(json.dumps(schema["function"], ensure_ascii=False) for schema in schemas)
-    return (
-        f"You have these tools:\n{listed}\nTo call one, write\n"
-        '<tool_call>{"name": "its name", "arguments": {...}}</tool_call>\nand wait for its result.'
-    )
-
-
-def calls_in(reply: str, names: Collection[str]) -> list[ToolCall | None]:
-    """The calls that a reply makes after its thinking, with None for a `<tool_call>` block that cannot be read."""
-    reply = reply.rpartition("</think>")[2]
-    if blocks := _BLOCK.findall(reply):
-        return [_as_call(_json_or_none(block)) for block in blocks]
-    # Llama and Mistral write one call, or a list of calls, as bare JSON. Any other JSON is an answer.
-    parsed = _json_or_none(reply)
-    calls: list[ToolCall | None] = []
-    for item in parsed if isinstance(parsed, list) else [parsed]:
-        call = _as_call(item)
-        if call and call.name in names and ("arguments" in item or "parameters" in item):
-            calls.append(call)
-    return calls
-
-
-def _as_call(value: Any) -> ToolCall | None:
-    if not (isinstance(value, dict) and isinstance(value.get("name"), str)):
-        return None
-    arguments = value.get("arguments", value.get("parameters", {}))
-    if isinstance(arguments, str):  # OpenAI's format holds them as a string of JSON
-        arguments = _json_or_none(arguments)
-    return ToolCall(value["name"], arguments) if isinstance(arguments, dict) else None
-
-
-def _json_or_none(text: str) -> Any:
-    try:
-        return json.loads(text, strict=False)  # models leave line breaks in the strings that hold code
-    except (ValueError, RecursionError):
-        return None
+def tool_use(episodes: Sequence[Sequence[Message]]) -> Json:
+    """The share of the episodes that called a tool, and the share of calls whose result reports an error."""
+    results = [turn["content"] for turns in episodes for turn in turns if turn["role"] == "tool"]
+    called = sum(any("tool_calls" in turn for turn in turns) for turns in episodes)
+    failed = sum(re.search("^Error: ", result, re.MULTILINE) is not None for result in results)
+    return {"called_tool": called / len(episodes), "failed_calls": failed / max(1, len(results))}
 
 
 def _arguments_of(user: UserFunction) -> type[BaseModel]:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, cast
 
 from rlvr.data.selection import clusters_of
+from rlvr.environments.tools import tool_use
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.stats import compare, detectable, rate_interval
 from rlvr.files import Json
@@ -68,9 +69,11 @@ def pair_attempts(task: Task, problems: Sequence[Problem], base: list[Attempt], 
     return rows
 
 
-def summarise(rows: Sequence[EvalRow], knows_answers: bool = True) -> figures.Evaluation:
+def summarise(rows: Sequence[EvalRow], knows_answers: bool = True, has_tools: bool = False) -> figures.Evaluation:
     """Every figure of an evaluation. `knows_answers` says whether the verifier reports the answer that it read."""
     found: figures.Evaluation = {**_set_figures(rows)}
+    for arm in figures.arms_in(found) if has_tools else ():
+        found[arm].update(tool_use([row[arm]["turns"] for row in rows]))  # type: ignore[typeddict-item]
     if sources := dict.fromkeys(row["source"] for row in rows if "source" in row):
         found["sets"] = {name: _set_figures([row for row in rows if row["source"] == name]) for name in sources}
     if "tuned" in rows[0]:

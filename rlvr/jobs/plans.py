@@ -6,6 +6,8 @@ from importlib.util import find_spec
 from typing import TypeVar
 
 from rlvr import hardware
+from rlvr.environments import Environment
+from rlvr.environments.custom import CustomEnvironment
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.jobs.inputs import open_weights
@@ -17,7 +19,7 @@ from rlvr.model.vllm import check_lora_precision
 from rlvr.processes import run_in_subprocess
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import Shaping, load_reward
-from rlvr.rewards.checks import trial_rollout
+from rlvr.rewards.checks import trial_reply
 from rlvr.runs.folder import Run
 from rlvr.runs.records import Prompt
 from rlvr.settings.fields import Settings
@@ -26,7 +28,7 @@ from rlvr.training.backends import open_backend
 from rlvr.training.controls import LABELLED, label_reward
 from rlvr.training.plan import Plan, make_plan
 from rlvr.training.start import find_start, open_start
-from rlvr.types import Splits
+from rlvr.types import Rollout, Splits
 
 T = TypeVar("T")
 
@@ -45,7 +47,7 @@ def prepare(
     splits = splits or read_source(settings).splits
     environment = open_environment(settings, consent.consent)
     verifier = open_verifier(settings, splits, consent.consent)
-    shaping = _shaping(settings, splits)
+    shaping = _shaping(settings, splits, environment)
     if settings.control in LABELLED:
         shaping = (label_reward(str(settings.control), run, verifier),)
     try_out(verifier, environment, splits.problems)
@@ -60,7 +62,7 @@ def prepare(
     return make_plan(settings, Task(splits, Prompter(model, prompt), verifier, shaping, environment), start)
 
 
-def _shaping(settings: Settings, splits: Splits) -> tuple[Shaping, ...]:
+def _shaping(settings: Settings, splits: Splits, environment: Environment | None) -> tuple[Shaping, ...]:
     weights = settings.reward_weight or [1.0] * len(settings.reward)
     if len(weights) != len(settings.reward):
         raise UserError(
@@ -72,8 +74,9 @@ def _shaping(settings: Settings, splits: Splits) -> tuple[Shaping, ...]:
     )
     if settings.format_reward:
         rewards = (load_reward(settings.format_reward, call_options, settings.format_weight), *rewards)
+    play, first = environment.play if isinstance(environment, CustomEnvironment) else Rollout, splits.problems[0]
     for reward in rewards:  # now, and not after the weights have loaded
-        reward([trial_rollout(splits.problems[0])] * settings.generations)
+        reward([play(first, trial_reply(first))] * settings.generations)
     return rewards
 
 

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from rlvr import hardware
 from rlvr.console import note, stderr, warn
-from rlvr.data.chat import replies_in
+from rlvr.data.chat import transcripts_in
+from rlvr.environments.tools import tool_use
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.baseline import PromptTrial, candidate_prompts, sample_base, try_prompts
@@ -141,6 +142,7 @@ def _check_base(job: Job[TrainOptions]) -> Json:
         "prompts": [{"name": each.name, "n": len(each.attempts), "pass_at_1": each.accuracy} for each in ranked],
         "samples": [{**asked_record(each.problem), **attempt_record(each, score)} for each, score in shown],
         "signal": sampling.signal,
+        **(tool_use([each.turns for each in sampling.rollouts]) if "tools" in plan.task.prompter.prompt else {}),
         "verifier_errors": [score.error for score in sampling.scores if score.error],
         "detectable": _detectable(len(plan.task.tested), best.accuracy),
         "test_size": len(plan.task.tested),
@@ -211,7 +213,8 @@ def _choose_warm_start(choices: _Choices, plan: Plan, best: PromptTrial, samplin
 
 def _has_written_reply(problem: Problem) -> bool:
     """Whether the row holds more than a bare number or name."""
-    return bool(problem.solution or problem.structure or len(problem.answer.split()) > 2 or any(replies_in(problem)))
+    is_long = problem.structure or len(problem.answer.split()) > 2
+    return bool(problem.solution or is_long or any(transcripts_in(problem)))
 
 
 def _detectable(test_size: int, accuracy: float) -> float:

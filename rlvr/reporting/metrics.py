@@ -77,11 +77,13 @@ def pass_at_1(result: Lift, name: str = "pass@1") -> Metric:
 
 
 def of_reply_forms(result: Evaluation) -> list[Metric]:
-    """How often the replies were in tags, cut off or without an answer."""
+    """How often the replies were in tags, cut off or without an answer, and how they used any tools."""
     found = [rate("right, in tags", result, "tags_only")] if result["format"] == "tags" else []
     found.append(rate("cut off", result, "cut_off"))
     if "finished" not in result.get("split", ()):  # with that part, the verifier does not say what an answer was
         found.append(rate("no usable answer", result, "no_answer"))
+    if "called_tool" in result["base"]:
+        found += [rate("called a tool", result, "called_tool"), rate("calls that failed", result, "failed_calls")]
     return found
 
 

@@ -62,6 +62,10 @@ def show_check(result: Json) -> None:
     for flags, reason in wording.chosen_flags(result["choices"]):
         say(f"{flags}: {reason}")
     say(f"\ngroups with signal: {result['signal']:.0%}")
+    if "called_tool" in result:
+        say(
+            f"episodes that called a tool: {result['called_tool']:.0%}; calls that failed: {result['failed_calls']:.0%}"
+        )
     errors = result["verifier_errors"]
     say(f"verifier errors: {len(errors)}{f', such as {errors[0]}' if errors else ''}")
     say(f"smallest lift that {result['test_size']:,} test problems can detect: about {points(result['detectable'])}")

@@ -1,5 +1,6 @@
 """The sentences that the terminal, the page and the model card share: verdicts, cautions and remarks."""
 
+import json
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -76,7 +77,9 @@ def cautions(result: Evaluation) -> Iterator[str]:
         yield "The training problems are not at hand, so nothing shows that these were held out from them."
     if result.get("identical") == 1:
         yield "Every tuned completion equals the base's. The adapter is active, but too weak to change a token."
-    if any(result[arm]["cut_off"] > MANY_CUT_OFF for arm in arms_in(result)):
+    if result.get("tuned", result["base"]).get("called_tool") == 0:
+        yield "No episode called a tool. Show the model transcripts that do, with --shots or --warm-start gold."
+    elif any(result[arm]["cut_off"] > MANY_CUT_OFF for arm in arms_in(result)):
         yield f"Many completions were cut off at {result['decoding']['max_tokens']} tokens. Try a larger --max-tokens."
 
 
@@ -300,7 +303,12 @@ def brief(answer: str) -> str:
 
 
 def roles_and_texts(turns: Iterable[Message]) -> list[tuple[str, str]]:
-    return [(printable(str(turn.get("role"))), printable(str(turn.get("content") or ""))) for turn in turns]
+    shown = []
+    for turn in turns:
+        calls = (json.dumps(call.get("function", call), ensure_ascii=False) for call in turn.get("tool_calls", ()))
+        text = "\n".join(filter(None, [str(turn.get("content") or ""), *calls]))
+        shown.append((printable(str(turn.get("role"))), printable(text)))
+    return shown
 
 
 def _remarks(attempt: Attempt, with_score: bool) -> Iterator[str]:

@@ -16,6 +16,8 @@ from rlvr.types import Problem, Rollout, Score
 EXAMPLES = 3
 PROBED = 20
 """How many problems `check_can_fail` tries."""
+OWN_GOLDS = 10
+"""How many gold answers a user's verifier is tried on. Each call may cost seconds and money."""
 
 _JUNK = (
     "<answer>qzx</answer>",
@@ -40,7 +42,8 @@ _OWN_FIX = (
 def check_verifier(verifier: Verifier, problems: Sequence[Problem]) -> None:
     """Run every check. The golds must pass only if the verifier sees nothing else of the problem."""
     if verifier.by_gold:
-        check_golds(verifier, [verifier.gold_of(problem) for problem in problems])
+        tried = problems[:: math.ceil(len(problems) / OWN_GOLDS) or 1] if verifier.digest else problems
+        check_golds(verifier, [verifier.gold_of(problem) for problem in tried])
     if not verifier.runs_code:
         check_scale(verifier, problems)
     check_can_fail(verifier, problems)
@@ -63,7 +66,7 @@ def check_golds(verifier: Verifier, golds: Sequence[str]) -> None:
     if failures:
         examples = ", ".join(_example(gold, failures[gold]) for gold in list(failures)[:EXAMPLES])
         raise UserError(
-            f"{sum(counts[gold] for gold in failures):,} of {len(golds):,} gold answers do not pass the "
+            f"{sum(counts[gold] for gold in failures):,} of {len(golds):,} gold answers tried do not pass the "
             f"verifier {verifier.name}, such as {examples}. {_FIXES.get(verifier.name, _OWN_FIX)}"
         )
 
@@ -121,9 +124,9 @@ def check_can_fail(
         verifier.score_check.only_errors = True  # it may need a format of its own, so real completions decide
 
 
-def trial_rollout(problem: Problem) -> Rollout:
+def trial_reply(problem: Problem) -> str:
     """A well-formed completion to try a reward on."""
-    return Rollout(problem, f"<reasoning>It follows.</reasoning>\n<answer>{problem.answer or 1}</answer>")
+    return f"<reasoning>It follows.</reasoning>\n<answer>{problem.answer or 1}</answer>"
 
 
 def _probes(problems: Sequence[Problem], only_tagged: bool) -> Iterator[tuple[Problem, str]]:

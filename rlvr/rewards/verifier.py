@@ -134,13 +134,14 @@ class Shaping:
 
 @dataclass(frozen=True)
 class CallOptions:
-    """The columns, pass mark and timeout for a user's function."""
+    """The columns, pass mark, timeout and concurrency for a user's function."""
 
     problems: Sequence[Problem] = ()
     """The function's parameters may name their columns."""
     pass_mark: float | None = None
     """None if the user chose none. The mark is then 1, provided that the scores fit it."""
     seconds: float = 30.0
+    concurrency: int | None = None
 
 
 @contextmanager

@@ -115,6 +115,9 @@ class EvalArm(TypedDict):
     no_answer: float
     mean_tokens: float
     verifier_errors: int
+    called_tool: NotRequired[float]
+    failed_calls: NotRequired[float]
+    """These two are present only with tools."""
 
 
 class SetLift(Lift, total=False):
@@ -129,6 +132,7 @@ class StageLift(Lift):
 
     name: str
     pass_at_1: float
+    called_tool: NotRequired[float]
 
 
 class Evaluation(SavedResult, SetLift, total=False):

@@ -123,6 +123,8 @@ class StepRecord(TypedDict, total=False):
     correct: float
     score: float
     turns: float
+    called_tool: float
+    failed_calls: float
     format: float
     cut_off: float
     length: float

@@ -198,6 +198,8 @@ class GradeSettings(DataSettings):
     """Run a code task's tests in the candidate's own process, where a reply can cheat, if they need its objects."""
     time_limit: Annotated[float, Role.MACHINE] = Field(default=30, gt=0, le=86400)
     """Seconds that one call to a verifier, reward, tool or environment of yours may take."""
+    concurrency: Annotated[int | None, Role.MACHINE] = Field(default=None, ge=1, le=1024)
+    """How many such calls run at once: 32 if they are async. Give it, and plain functions run in threads too."""
 
 
 class TaskSettings(ModelSettings, GradeSettings):
@@ -206,7 +208,7 @@ class TaskSettings(ModelSettings, GradeSettings):
     tools: Annotated[Functions, Role.CONTENT] = ()
     """What the model may call: file.py, file.py:function, calculator or python. May be repeated."""
     env: Annotated[Function | None, Role.CONTENT] = None
-    """An environment, as file.py:Class, with the methods reset, step and reward."""
+    """An environment, as file.py:Class, with reset, step and reward; or as in TRL, with methods that are the tools."""
     max_turns: int = Field(default=8, ge=1)
     """The most replies from the model in an episode with tools or an environment."""
     prompt_style: Annotated[Literal["auto", "chat", "plain"], Role.PROMPT] = "auto"

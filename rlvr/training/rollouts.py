@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from accelerate.utils import gather_object
 
 from rlvr import hardware
+from rlvr.environments.tools import tool_use
+from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.rewards.custom.binding import TRAINER_STATE
 from rlvr.rewards.format import FORMATS
@@ -80,6 +82,10 @@ class Schedule:
         return self._order[1][at]
 
 
+class ScoringFailed(UserError):
+    """Every rank raises it together, before the step has changed any weight."""
+
+
 class StepResult(NamedTuple):
     """The figures and the rollouts of one step, over all ranks."""
 
@@ -118,7 +124,8 @@ class Rollouts:
         sampled = time.monotonic()  # the tokens are Python lists by now, so a GPU has finished its work on them
         scores, values = copy_context().run(self._score, rollouts, trainer.state)
         seconds: StepRecord = {"rollout_seconds": sampled - started, "reward_seconds": time.monotonic() - sampled}
-        all_rollouts, all_scores, all_values = gather_object(rollouts), gather_object(scores), gather_object(values)
+        all_rollouts = gather_object([replace(each, environment=None) for each in rollouts])  # it may not pickle
+        all_scores, all_values = gather_object(scores), gather_object(values)
         size = plan.settings.generations
         groups = [all_scores[at : at + size] for at in range(0, len(all_scores), size)]
         self.schedule.observe(self._drawn, [[score.value for score in group] for group in groups])
@@ -137,9 +144,14 @@ class Rollouts:
     def _score(self, rollouts: Sequence[Rollout], state: Any) -> tuple[list[Score], list[list[float]]]:
         """The verifier's scores, and for each rollout the value of each reward."""
         TRAINER_STATE.set(state)
-        verifier = self.plan.task.verifier
-        scores = verifier(rollouts)
-        by_reward = [scores if reward is verifier else reward(rollouts) for reward in self.plan.rewards]
+        verifier, failures = self.plan.task.verifier, []
+        try:
+            scores = verifier(rollouts)
+            by_reward = [scores if reward is verifier else reward(rollouts) for reward in self.plan.rewards]
+        except UserError as error:
+            failures.append(str(error))
+        if failures := gather_object(failures):
+            raise ScoringFailed(failures[0])
         return scores, [[score.value for score in row] for row in zip(*by_reward, strict=True)]
 
     def _figures(self, rollouts: Sequence[Rollout], scores: Sequence[Score], values: list[list[float]]) -> StepRecord:
@@ -155,6 +167,8 @@ class Rollouts:
             figures["format"] = fmean(follows(each.text) for each in rollouts)
         if self.arm.environment:
             figures["turns"] = fmean(sum(turn["role"] == "assistant" for turn in each.turns) for each in rollouts)
+        if "tools" in self.arm.prompter.prompt:
+            figures.update(tool_use([each.turns for each in rollouts]))  # type: ignore[typeddict-item]
         for name, column in zip(self.plan.reward_names, zip(*values, strict=True), strict=True):
             figures[REWARD + name] = fmean(column)  # type: ignore[literal-required]
         return figures

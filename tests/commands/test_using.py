@@ -173,6 +173,12 @@ def test_step_uses_an_adapter_whose_checkpoint_is_gone(rlvr, run):
     rlvr("ask", "Hi", "--step", 7).fails_with("no adapter of step 7", "6, 12, 18")
 
 
+def test_the_export_of_a_step_holds_that_step(rlvr, run):
+    output = Path(rlvr("export", "--to", "adapter", "--step", 6, "--json").json["output"])
+    assert adapter_digest(output) == adapter_digest(Run(run).snapshot(6))
+    assert "GRPO for 6 steps" in (output / "README.md").read_text()
+
+
 def test_snapshots_beyond_the_bound_are_those_that_validated_worst(rlvr, recipe, run, monkeypatch):
     size = (run / "lora" / "adapter_model.safetensors").stat().st_size
     monkeypatch.setattr(checkpoints, "SNAPSHOT_BYTES", int(2.5 * size))

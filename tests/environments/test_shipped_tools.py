@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from rlvr.environments.calculator import calculator
-from rlvr.environments.tools import ToolCall, python_in
+from rlvr.environments.tools import python_in
 from rlvr.errors import UserError
 from rlvr.sandbox import Sandbox, SandboxLimits
 from rlvr.settings.fields import Settings
@@ -64,7 +64,8 @@ def test_the_calculator_answers_anything_else_with_an_error(expression):
     ],
 )
 def test_python_says_what_happened(code, result):
-    assert toolbox("python").result_of(ToolCall("python", {"code": code})) == result
+    turn = {"tool_calls": [{"function": {"name": "python", "arguments": {"code": code}}}]}
+    assert toolbox("python").respond(turn, last=False)[0]["content"] == result
 
 
 @needs_sandbox

@@ -211,7 +211,7 @@ def test_an_error_holds_no_secret(message, kept, monkeypatch):
 
     rows = [{"completion": "a", "answer": 1}]
     assert library.grade(data=rows, verifier=fails)["scores"][0]["error"].partition(" (line")[0].endswith(kept)
-    assert Tool(user_function(fails))({"completion": "a"}, 5).endswith(kept)
+    assert Tool(user_function(fails)).call(fails, {"completion": "a"}, 5).endswith(kept)
     for role in {"reward": [fails]}, {"to_problem": fails}:
         with pytest.raises(UserError, match=re.escape(kept)):
             library.grade(data=rows, **role)

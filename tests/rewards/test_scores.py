@@ -97,7 +97,7 @@ def test_an_environment_says_whether_it_gives_answers(outcome, gives):
 
         def step(self, reply): ...
 
-    verifier = CustomEnvironment(Game, 1, 5).verifier(None)
+    verifier = CustomEnvironment(Game, 1, CallOptions()).verifier(None)
     verifier([Rollout(PROBLEM, "7", outcome=outcome)])
     assert verifier.gives_answers() is gives
 
@@ -105,7 +105,7 @@ def test_an_environment_says_whether_it_gives_answers(outcome, gives):
 def test_an_environments_verifier_refuses_a_gold_alone():
     game = type("Game", (), {"reset": lambda self: None, "step": lambda self, reply: None})
     with pytest.raises(rlvr.UserError, match="needs the whole problem"):
-        CustomEnvironment(game, 1, 5).verifier(None).check("7", "7", False)
+        CustomEnvironment(game, 1, CallOptions()).verifier(None).check("7", "7", False)
 
 
 def test_one_completion_that_breaks_a_trl_verifier_spoils_no_other():

@@ -94,6 +94,8 @@ def training(run: RunReport) -> Iterator[Lines]:
         yield from _by_step(f"Reward: {name}", "Its mean, before its weight.", line(REWARD + name, name, "teal"))
     yield from _by_step("Completion length", "Mean tokens in a rollout.", line("length", "tokens"), least_step=1)
     yield from _by_step("Turns", "Mean replies from the model in an episode.", line("turns"))
+    use = line("called_tool", "episodes that called a tool"), line("failed_calls", "calls that failed", "amber")
+    yield from _by_step("Tools", "In each step's rollouts.", *use, label=RATE)
     seconds = [
         line("seconds", "whole step", "base"),
         line("rollout_seconds", "rollouts"),

@@ -17,9 +17,9 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -45,6 +45,9 @@ _MAX_DEPTH = 12
 
 GRACE_SECONDS = 60
 """Compiled code cannot be interrupted. This long after the limit, the process prints a traceback and exits."""
+WORKER = "rlvr-call"
+"""The name of the threads in which calls overlap."""
+_STARTING = threading.Lock()
 _STDERR = 2
 _WATCHED_UNTIL: ContextVar[list[float] | None] = ContextVar("watched_until", default=None)
 """Within `many_calls`, a list of one item: the time at which the watchdog will end the process."""
@@ -138,6 +141,8 @@ def guarded(call: Callable[[], Any], file: str, seconds: float) -> Any:
     late = f"ran past the time limit of {seconds:g} s"
     has_alarm = threading.current_thread() is threading.main_thread() and not signal.getitimer(signal.ITIMER_REAL)[0]
     try:
+        if threading.current_thread().name.startswith(WORKER):
+            return _beside_others(call, seconds)
         result = (_with_alarm if has_alarm else _with_timer)(call, seconds)
     except TimeUp as error:
         return Failure(late + _line_in(file, error), "TimeUp")
@@ -208,6 +213,31 @@ def _with_timer(call: Callable[[], Any], seconds: float) -> Any:
         timer.join()
 
 
+def _beside_others(call: Callable[[], Any], seconds: float) -> Any:
+    """Off the main thread nothing interrupts a blocking call, so it gets a thread that can be left behind."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    deadline, thread = time.monotonic() + seconds, threading.Thread(target=copy_context().run, args=[run], daemon=True)
+    thread.start()
+    if not wait([outcome], seconds).done:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(TimeUp))
+        raise TimeUp
+    if inspect.iscoroutine(result := outcome.result()):
+        with _STARTING:  # Its time starts when the loop is free, since another async function may block that.
+            deadline, outcome = time.monotonic() + seconds, asyncio.run_coroutine_threadsafe(result, _loop())
+            _leave_if_blocked(seconds)
+        if not wait([outcome], deadline - time.monotonic()).done:
+            outcome.cancel()
+            raise TimeUp
+    return outcome.result()
+
+
 def _with_alarm(call: Callable[[], Any], seconds: float) -> Any:
     """This also interrupts a blocking call, but works only on the main thread."""
     previous = _signal.signal(signal.SIGALRM, _interrupt)  # `signal.signal` wraps it, and takes ten times as long
@@ -238,8 +268,14 @@ def _awaited(result: Any, seconds: float) -> Any:
     try:
         return future.result(seconds)
     finally:
-        if future.cancel() and not wait([asyncio.run_coroutine_threadsafe(asyncio.sleep(0), _loop())], 0.1).done:
-            _loop.cache_clear()  # the call still blocks this loop, and later ones must not wait behind it
+        if future.cancel():
+            _leave_if_blocked(0.1)
+
+
+def _leave_if_blocked(seconds: float) -> None:
+    """If a call blocks the loop for this long, later ones get a new loop and do not wait behind it."""
+    if not wait([asyncio.run_coroutine_threadsafe(asyncio.sleep(0), _loop())], seconds).done:
+        _loop.cache_clear()
 
 
 @cache

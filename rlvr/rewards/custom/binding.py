@@ -18,6 +18,8 @@ from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.nested import value_at
 from rlvr.rewards.custom import UserFunction, guarded, redacted_repr, timed_out
+from rlvr.rewards.custom.concurrency import in_order, is_async
+from rlvr.rewards.verifier import CallOptions
 from rlvr.types import Failure, Message, Problem, Rollout
 
 Getter = Callable[[Rollout], Any]
@@ -40,7 +42,7 @@ _UNLESS_A_COLUMN: dict[str, Getter] = {
 }
 _COMPLETION, _GOLD, _CUT_OFF = _RESERVED["completion"], _RESERVED["gold"], _RESERVED["cut_off"]
 _VERL = "data_source", "solution_str", "ground_truth", "extra_info"
-_TRL = "prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"
+_TRL = "prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric", "environments"
 _LIKE_GOLD = re.compile("gold|answer|truth|expected|^ref|label|^target$|solution|correct")
 _NEEDS_NO_WARNING = re.compile(f"{_LIKE_GOLD.pattern}|ans|true|cut|trunc|^.{{1,2}}$")
 
@@ -99,7 +101,7 @@ class Binding:
     """Calls a function once for each completion."""
 
     user: UserFunction
-    seconds: float
+    options: CallOptions
     warnings: list[str]
     """One for each parameter whose value may come as a surprise."""
     positional: list[Getter] = field(default_factory=list)
@@ -109,13 +111,12 @@ class Binding:
 
     def __call__(self, rollouts: Sequence[Rollout]) -> Iterator[Any]:
         """It is lazy, so that the caller can stop at a function that hangs."""
-        return (guarded(partial(self._call, rollout), self.user.file, self.seconds) for rollout in rollouts)
+        waits = is_async(self.user.function)
+        return in_order([(partial(self._call, rollout), waits) for rollout in rollouts], self.options.concurrency)
 
     def _call(self, rollout: Rollout) -> Any:
-        if not self.named:  # the usual case, kept quick
-            return self.user.function(*[unshared(get(rollout)) for get in self.positional])
         positional, named = self.arguments(rollout)
-        return self.user.function(*positional, **named)
+        return guarded(partial(self.user.function, *positional, **named), self.user.file, self.options.seconds)
 
     def arguments(self, rollout: Rollout) -> tuple[list[Any], dict[str, Any]]:
         named = {name: unshared(get(rollout)) for name, get in self.named.items()}
@@ -130,7 +131,11 @@ class Binding:
 
 
 def bind(
-    user: UserFunction, columns: Columns, seconds: float, verifier: bool, gold: Callable[[Problem], Any] | None = None
+    user: UserFunction,
+    columns: Columns,
+    options: CallOptions,
+    verifier: bool,
+    gold: Callable[[Problem], Any] | None = None,
 ) -> Binding:
     """With `gold`, a second parameter such as `solution` gets `gold(problem)`, even if a column has that name."""
     parameters = parameters_of(user.function)
@@ -142,7 +147,7 @@ def bind(
         for name, get in list(placed.items())[1:]
         if not (columns.find(name) or _NEEDS_NO_WARNING.search(name))
     ]
-    binding = Binding(user, seconds, warnings)
+    binding = Binding(user, options, warnings)
     for each in declared:
         required = each.default is each.empty
         if not required and each.name not in _VERL:
@@ -245,6 +250,8 @@ class TrlCall:
             "log_extra": lambda *_, **__: None,
             "log_metric": lambda *_, **__: None,
         }
+        if any(each.environment is not None for each in rollouts):
+            keywords["environments"] = [each.environment for each in rollouts]
         given = {name: value for name, value in keywords.items() if self._wanted is None or name in self._wanted}
         results = guarded(partial(self._user.function, **given), self._user.file, self._seconds)
         if isinstance(results, Iterable):  # a generator has not run yet

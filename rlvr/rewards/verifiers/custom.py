@@ -6,6 +6,7 @@ import math
 import numbers
 import string
 import textwrap
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context, copy_context
@@ -40,7 +41,10 @@ _ROUNDING = 1e-9
 """How far a score may fall short of the pass mark, so that ten tenths reach 1."""
 MAX_TIMEOUTS = 3
 """This many in a row mean that the verifier hangs on everything."""
+PAUSES = 1, 4, 10
+"""The seconds before each further try of a reward that raised."""
 _FASTER = "Make it faster, or raise --time-limit."
+_REPAIR = "Correct the function, or whatever it calls. If that has a rate limit, lower --concurrency."
 
 
 def user_verifier(given: object, call_options: CallOptions) -> Verifier:
@@ -63,17 +67,30 @@ def user_verifier(given: object, call_options: CallOptions) -> Verifier:
 
 
 def load_reward(given: object, call_options: CallOptions | None = None, weight: float = 1.0) -> Shaping:
-    """An extra reward. Any failure stops the run, because the model would learn from a made-up score."""
+    """An extra reward. If it keeps failing the run stops, because the model would learn from a made-up score."""
+    from rlvr.console import warn  # Rich is slow to import, and scoring does not need it
+
     user = user_function(given, "reward")
     call_options = call_options or CallOptions()
     call = _open_call(user, call_options, verifier=False)
 
-    def rewards(rollouts: Sequence[Rollout]) -> Iterator[float]:
-        for rollout, result in zip(rollouts, call(rollouts), strict=True):
-            if isinstance(value := number_from(result), Failure):
-                fix = _FASTER if timed_out(value) else "Make it return a finite number for any text."
-                raise UserError(f"The reward {user.name} failed on {rollout.text[:60]!r}: {value.cause}. {fix}")
-            yield value
+    def rewards(rollouts: Sequence[Rollout]) -> list[float]:
+        values: dict[int, float] = {}
+        for pause in *PAUSES, None:
+            # A function in TRL's form may compare the completions, so it gets them all again.
+            pending = [at for at in range(len(rollouts)) if at not in values or isinstance(call, TrlCall)]
+            for at, value in zip(pending, map(number_from, call([rollouts[at] for at in pending])), strict=True):
+                if not isinstance(value, Failure):
+                    values[at] = value
+                    continue
+                fault = f"The reward {user.name} failed on {rollouts[at].text[:60]!r}: {value.cause}."
+                if pause is None or timed_out(value) or not value.kind:
+                    raise UserError(f"{fault} {_FASTER if timed_out(value) else _REPAIR}")
+            if len(values) == len(rollouts):
+                break
+            warn(f"{fault} Trying again in {pause} s.")
+            time.sleep(pause or 0)
+        return [values[at] for at in range(len(rollouts))]
 
     return Shaping(user.name, rewards, weight, user.digest, Columns(call_options.problems).read_by(user.function))
 
@@ -174,9 +191,9 @@ def _open_call(user: UserFunction, options: CallOptions, *, verifier: bool) -> B
         if any(gold_cell(each) != each.answer for each in probed):
             others["as text"] = TrlCall(user, columns, options.seconds, verifier, gold_as_text=True)
     else:
-        usual = bind(user, columns, options.seconds, verifier)
+        usual = bind(user, columns, options, verifier)
         for how, gold in ("with its column's type", gold_cell), ("as text", lambda problem: problem.answer):
-            other = bind(user, columns, options.seconds, verifier, gold)
+            other = bind(user, columns, options, verifier, gold)
             if _arguments(other, probed) != _arguments(usual, probed):
                 others[f"{how} in its second parameter"] = other
 

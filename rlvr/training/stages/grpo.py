@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Final
 
+from accelerate.utils import gather_object
 from peft import load_peft_weights, set_peft_model_state_dict
 
 from rlvr import hardware
@@ -15,7 +16,7 @@ from rlvr.console import note, warn
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.rewards.verifier import in_use
-from rlvr.runs.folder import Run
+from rlvr.runs.folder import SEAL, Run
 from rlvr.runs.records import StepRecord, flags_in
 from rlvr.runs.rollouts import groups_that_fit, save_step, thin
 from rlvr.training import checkpoints
@@ -25,7 +26,7 @@ from rlvr.training.monitoring import Monitor, reward_hacking
 from rlvr.training.monitoring.dashboards import Dashboard, open_dashboard
 from rlvr.training.monitoring.health import diagnose, has_levelled_off, validation_collapse
 from rlvr.training.plan import Plan
-from rlvr.training.rollouts import Rollouts, Schedule, reward_functions
+from rlvr.training.rollouts import Rollouts, Schedule, ScoringFailed, reward_functions
 from rlvr.training.step import Step
 from rlvr.training.trainer import common_arguments
 
@@ -125,8 +126,20 @@ class GrpoMonitor(Monitor):
         shaping = {name: reward.weight for name, reward in named if reward is not plan.task.verifier}
         self._hacking = reward_hacking.Watch(shaping, plan.settings.prompts_per_step, self._validation_size)
 
+    def train(self) -> int | None:
+        """If a reward fails, the steps before it are saved."""
+        try:
+            return super().train()
+        except ScoringFailed as error:
+            if (step := self.trainer.state.global_step) == 0:
+                raise
+            if not all(gather_object([(checkpoints.folder(self.run, step) / SEAL).exists()])):
+                self.trainer._save_checkpoint(self.trainer.model, trial=None)
+                self.on_save(None, self.trainer.state, None)
+            raise UserError(f"{error} Step {step} is saved. Repeat the command to resume.") from None
+
     def schedule_state(self) -> Json:
-        return asdict(self.trainer.rollout_func.schedule)
+        return self._schedule
 
     def validation_is_due(self, step: int) -> bool:
         return step % self.settings.validate_every == 0
@@ -148,6 +161,7 @@ class GrpoMonitor(Monitor):
 
     def figures(self) -> StepRecord:
         figures, groups = self.trainer.last_step
+        self._schedule = asdict(self.trainer.rollout_func.schedule)  # now, since the next step draws from it at once
         earlier_rollouts = self.history[-1]["rollouts"] if self.history else 0
         return {
             "rollouts": earlier_rollouts + sum(map(len, groups)),
@@ -228,11 +242,16 @@ class GrpoMonitor(Monitor):
     def _progress(self, row: StepRecord) -> str:
         gradient = "skipped" if row["grad_norm"] is None else f"{row['grad_norm']:.2f}"
         score = "" if math.isclose(row["score"], row["correct"]) else f"  score {row['score']:.2f}"
+        tools = (
+            f"  called a tool {row['called_tool']:.0%}, failed {row['failed_calls']:.0%}"
+            if "called_tool" in row
+            else ""
+        )
         return self.progress(
             row,
             f"correct {row['correct']:.0%}{score}  reward {row['reward']:.2f}",
             f"  |  signal {row['signal']:.0%}  length {row['length']:.0f}  cut off {row['cut_off']:.0%}"
-            f"  grad {gradient}",
+            f"  grad {gradient}{tools}",
         )
 
 
