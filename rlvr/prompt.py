@@ -65,9 +65,20 @@ class Prompter:
     def has_tool_role(self) -> bool:
         return self.prompt.get("tool_role", False)
 
+    def of_set(self, name: str) -> "Prompter":
+        return self._sets.get(name, self)
+
+    def budget(self, problem: Problem, max_tokens: int) -> int:
+        """`max_tokens`, unless the problem's set has a budget of its own."""
+        return self.of_set(problem.origin.source).prompt.get("max_tokens", max_tokens)
+
+    @cached_property
+    def _sets(self) -> dict[str, "Prompter"]:
+        return {name: Prompter(self.model, prompt) for name, prompt in self.prompt.get("sets", {}).items()}
+
     def messages(self, problem: Problem) -> list[Message]:
         """A row's own system turn comes before the instruction, and its earlier turns replace the worked examples."""
-        preamble, turns = self.prompt["preamble"], problem.messages
+        preamble, turns = self.of_set(problem.origin.source).prompt["preamble"], problem.messages
         if not problem.history:
             return [*preamble, *turns]
         own = list(takewhile(lambda turn: turn["role"] == "system", turns))
@@ -78,8 +89,9 @@ class Prompter:
     def text(self, problem: Problem) -> str:
         from jinja2 import TemplateError
 
+        template = self.of_set(problem.origin.source).prompt["template"]
         try:
-            return render(self.model.tokenizer, self.prompt["template"], self.messages(problem))
+            return render(self.model.tokenizer, template, self.messages(problem))
         except TemplateError as error:
             raise UserError(
                 f"{problem.origin.where}: the chat template of {self.model.name} refuses its turns: {error}. "
@@ -169,11 +181,13 @@ class Prompter:
 
     def ids(self, problems: Sequence[Problem], max_tokens: int) -> list[Tokens]:
         """Token ids for each problem, all known to leave room for `max_tokens` more."""
-        found: dict[Problem, Tokens] = {}
-        for problem in dict.fromkeys(problems):
-            found[problem] = self.encode(problem.question if self.verbatim else self.text(problem))
-            self.model.check_fits(len(found[problem]), max_tokens, f"The prompt for {problem.question[:50]!r}")
-        return [found[problem] for problem in problems]
+        keys = [(problem, problem.origin.source) for problem in problems]
+        found: dict[tuple[Problem, str], Tokens] = {}
+        for problem, source in dict.fromkeys(keys):
+            found[problem, source] = ids = self.encode(problem.question if self.verbatim else self.text(problem))
+            budget = self.budget(problem, max_tokens)
+            self.model.check_fits(len(ids), budget, f"The prompt for {problem.question[:50]!r}")
+        return [found[key] for key in keys]
 
     def decoding(self, max_tokens: int, temperature: float = 0.0) -> Decoding:
         stops = tuple(self.prompt["stops"])
@@ -187,6 +201,15 @@ class Prompter:
         silent = ended and ids[-1] in self.model.end_ids and ids[-1] not in self._markers
         text, stopped = until_stop(self._open_thought + self._decode(ids[:-1] if silent else ids), decoding.stops)
         return text if self._asks_for_marks else in_think_tags(text), "stop" if ended or stopped else "length"
+
+    def format_reward(self, reply: Rollout) -> float:
+        """Zero for a set whose prompt asks for no format."""
+        follows = FORMATS[self.of_set(reply.problem.origin.source).prompt["format"]].reward
+        return follows(reply.text) if follows else 0.0
+
+    @property
+    def has_format_reward(self) -> bool:
+        return any(FORMATS[each.prompt["format"]].reward for each in self._sets.values() or [self])
 
     def _decode(self, ids: Tokens) -> str:
         """The text without special tokens, except for the markers."""

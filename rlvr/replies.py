@@ -27,7 +27,9 @@ def gold_replies(
             break
         faults = []
         for turns in _candidates(task, problem):
-            (reply,) = rollout(_Replay(task.prompter, iter(turns)), task.arm(), [problem], decoding)
+            (reply,) = rollout(
+                _Replay(task.prompter.of_set(problem.origin.source), iter(turns)), task.arm(), [problem], decoding
+            )
             if not reply.cut_off and task.verifier([reply])[0].correct:
                 accepted.append(reply)
                 break
@@ -42,7 +44,8 @@ def _candidates(task: Task, problem: Problem) -> Iterator[list[Message]]:
     """The model's turns: the row's own if it has a transcript, and then a worked example, which uses no tool."""
     for turns in transcripts_in(problem):
         yield [turn for turn in turns if turn["role"] == "assistant"]
-    for text in () if task.environment else FORMATS[task.prompter.prompt["format"]].examples(problem):
+    format = FORMATS[task.prompter.of_set(problem.origin.source).prompt["format"]]
+    for text in () if task.environment else format.examples(problem):
         yield [{"role": "assistant", "content": text}]
 
 

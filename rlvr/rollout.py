@@ -9,7 +9,7 @@ from rlvr.environments import Environment
 from rlvr.model import Adapter, Decoding, Generator, Request, Sample
 from rlvr.prompt import Prompter
 from rlvr.rewards.custom.concurrency import in_order
-from rlvr.types import Message, Problem, Rollout
+from rlvr.types import Message, Problem, Rollout, set_by_set
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,17 @@ def rollout(
     prompts = arm.prompter.ids(problems, decoding.max_tokens)
     drawn = zip(problems, prompts, seeds or [0] * len(problems), strict=True)
     begun = [Rollout(problem, "", prompt_ids=ids, seed=seed) for problem, ids, seed in drawn]
-    return (
-        _play_episodes(engine, arm, arm.environment, begun, decoding)
-        if arm.environment
-        else _take_turn(engine, arm, begun, decoding, 0)
-    )
+
+    def finish(name: str, own: list[Rollout]) -> list[Rollout]:
+        prompter, rule = arm.prompter.of_set(name), decoding
+        if prompter is not arm.prompter:
+            rule = prompter.decoding(prompter.budget(own[0].problem, decoding.max_tokens), decoding.temperature)
+            rule = replace(rule, top_p=decoding.top_p)
+        if arm.environment:
+            return _play_episodes(engine, replace(arm, prompter=prompter), arm.environment, own, rule)
+        return _take_turn(engine, replace(arm, prompter=prompter), own, rule, 0)
+
+    return set_by_set(begun, finish) if "sets" in arm.prompter.prompt else finish("", begun)
 
 
 def _play_episodes(

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from rlvr.data import Layout, Mix, RowsInMemory, load_splits
+from rlvr.data import HUB_NAMES, Layout, Mix, RowsInMemory, load_splits, set_names
 from rlvr.data.builtin.reasoning_gym import open_generator
 from rlvr.data.columns import RowFunction, Template
 from rlvr.data.overlap import unseen
@@ -17,20 +17,24 @@ from rlvr.environments.calculator import calculator
 from rlvr.environments.custom import CustomEnvironment
 from rlvr.environments.tools import Toolbox, python_in, tools_in
 from rlvr.errors import UserError
-from rlvr.model import Adapter
-from rlvr.prompt import Prompter
+from rlvr.files import Json
+from rlvr.model import Adapter, Model
+from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import Shaping, Verifier, check_golds, load_verifier
 from rlvr.rewards.checks import check_can_fail, check_verifier
 from rlvr.rewards.custom import UserFunction, guarded, user_function
 from rlvr.rewards.custom.binding import unshared
-from rlvr.rewards.verifier import CallOptions
+from rlvr.rewards.verifier import CallOptions, verifier_of_sets
 from rlvr.rewards.verifiers import is_own
 from rlvr.rewards.verifiers.reasoning_gym import NAME as GENERATED
 from rlvr.rewards.verifiers.reasoning_gym import generated_verifier
 from rlvr.rollout import Arm
+from rlvr.runs.records import Prompt
 from rlvr.sandbox import open_sandbox
-from rlvr.settings.fields import GradeSettings, Settings, TaskSettings
+from rlvr.settings.fields import GradeSettings, Settings, TaskSettings, only
 from rlvr.types import Failure, Problem, Splits
+
+S = TypeVar("S", bound=GradeSettings)
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,8 @@ def source_of(data: object) -> str | RowsInMemory:
 
 def layout_of(settings: GradeSettings) -> Layout:
     environment = _environment(settings) if isinstance(settings, TaskSettings) else None
+    names = set_names(settings.data) if isinstance(settings.data, Mix) and settings.sets else []
+    is_built_in = not is_own(settings.verifier)
     return Layout(
         settings.question_column,
         settings.answer_column,
@@ -109,11 +115,23 @@ def layout_of(settings: GradeSettings) -> Layout:
         environment.opening if environment else None,
         settings.chat_turns,
         encoding=settings.encoding,
-        needs_gold=not (is_own(settings.verifier) or _scores_itself(environment, settings)),
-        numeric=settings.decimal == "comma"
-        if is_own(settings.verifier)
-        else settings.verifier not in ("text", "choice"),
+        needs_gold=is_built_in and not _scores_itself(environment, settings),
+        numeric=settings.verifier not in ("text", "choice") if is_built_in else settings.decimal == "comma",
+        by_set={name: layout_of(_settings_of_set(settings, name)) for name in names},
     )
+
+
+def sets_in(settings: S, splits: Splits) -> dict[str, tuple[S, Splits]]:
+    """The settings and the problems of each set of a mix. Data from one source is one set, with the empty name."""
+    found = {}
+    for name, is_code in {each.origin.source: each.origin.is_code for each in splits.problems}.items():
+        train, validation, test = (
+            tuple(each for each in split if each.origin.source == name)
+            for split in (splits.train, splits.validation, splits.test)
+        )
+        own = Splits(train, validation, test, "code" if is_code else splits.kind)
+        found[name] = _settings_of_set(settings, name) if name else settings, own
+    return found
 
 
 def splits_of(settings: Settings, *, trained: bool = False) -> Splits:
@@ -126,14 +144,31 @@ def call_options_of(settings: GradeSettings, problems: Sequence[Problem] = ()) -
 
 
 def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> Verifier:
-    given = settings.verifier
+    sets = sets_in(settings, splits)
+    chosen = {name: _chosen_verifier(own, part) for name, (own, part) in sets.items()}
+    if set(map(str, chosen.values())) == {GENERATED, "number"}:  # reasoning-gym's verifier also checks numbers
+        check_golds(load_verifier("number"), [each.answer for each in splits.problems if not each.origin.generator])
+        return _open_one(GENERATED, settings, splits, consent)
+    if len({(str(chosen[name]), own.pass_mark) for name, (own, _) in sets.items()}) > 1:
+        return verifier_of_sets({name: _open_one(chosen[name], *sets[name], consent) for name in sets})
+    name = next(iter(sets))
+    return _open_one(chosen[name], sets[name][0], splits, consent)
+
+
+def _chosen_verifier(settings: GradeSettings, splits: Splits) -> Any:
+    if settings.verifier != "auto":
+        return settings.verifier
+    if splits.problems[0].origin.generator:
+        return GENERATED
+    if str(settings.data) in ("math500", HUB_NAMES["math500"], Path(HUB_NAMES["math500"]).name):
+        return "math"
+    return "code" if splits.kind == "code" else "number"
+
+
+def _open_one(given: Any, settings: GradeSettings, splits: Splits, consent: Consent) -> Verifier:
     environment = _environment(settings) if isinstance(settings, TaskSettings) else None
     if environment and _scores_itself(environment, settings):
         return environment.verifier(settings.given.get("pass_mark"))
-    if given == "auto":
-        given = "code" if splits.kind == "code" else "number"
-        if any(problem.origin.generator for problem in splits.problems):
-            given = GENERATED
     if given == "code" and splits.kind != "code":
         raise UserError("The code verifier needs tasks in HumanEval's format. Pass such --data, or another --verifier.")
     if given == "code" and not consent.given:
@@ -157,21 +192,58 @@ def open_environment(settings: TaskSettings, consent: Consent) -> Environment | 
 
 
 def try_out(
-    verifier: Verifier, environment: Environment | None, problems: Sequence[Problem], *, golds: bool = True
+    verifier: Verifier, environment: Environment | None, problems: Sequence[Problem], *, training: bool = True
 ) -> None:
     """Try the verifier and the environment before any weights load. An environment need not pass a bare gold."""
-    if isinstance(environment, CustomEnvironment):
+    if verifier.parts:
+        for name, part in verifier.parts.items():
+            if own := [each for each in problems if each.origin.source == name]:
+                try_out(part, environment, own, training=training)
+    elif isinstance(environment, CustomEnvironment):
         environment.try_out(problems[0])
         check_can_fail(verifier, problems, environment.play)
-    elif golds:
+    elif training or not verifier.runs_code:  # running every reference solution is training's check
         check_verifier(verifier, problems)
     else:
         check_can_fail(verifier, problems)
 
 
+def prompt_for(
+    model: Model,
+    settings: TaskSettings,
+    splits: Splits,
+    train: Sequence[Problem],
+    verifier: Verifier | None,
+    tools: Sequence[Json],
+    recorded: Prompt | None = None,
+) -> Prompt:
+    """The task's prompt, with one for each set where those differ. What is `recorded` is used as it is."""
+
+    def design(own: TaskSettings, kind: str, examples: list[Problem]) -> Prompt:
+        shots = min(own.shots, len(examples)) if len(sets) > 1 else own.shots
+        own = own.model_copy(update={"shots": shots})
+        return design_prompt(model, own, examples, code=kind == "code", verifier=verifier, tools=tools)
+
+    sets = sets_in(settings, splits)
+    apart = {
+        name: design(own, part.kind, [each for each in train if each.origin.source == name])
+        for name, (own, part) in sets.items()
+        if part.kind != splits.kind or (own.format, own.instruction) != (settings.format, settings.instruction)
+    }
+    shared = recorded or design(settings, splits.kind, [each for each in train if each.origin.source not in apart])
+    shared = shared.copy()
+    prompts = {name: apart.get(name, shared).copy() for name in sets if name} | shared.pop("sets", {})
+    for name, prompt in prompts.items():
+        prompt.pop("sets", None)
+        prompt.update(only({"max_tokens"}, settings.of_set(name)))  # type: ignore[typeddict-item]
+    return {**shared, "sets": prompts} if any(each != shared for each in prompts.values()) else shared
+
+
+def _settings_of_set(settings: S, name: str) -> S:
+    return settings.model_copy(update={"data": name, **settings.of_set(name)})
+
+
 def _generated_verifier(problems: Sequence[Problem], seconds: float) -> Verifier:
-    if mixed_in := [problem.answer for problem in problems if not problem.origin.generator]:
-        check_golds(load_verifier("number"), mixed_in)
     generators = map(open_generator, {problem.origin.generator for problem in problems} - {""})
     return generated_verifier({each.source: (each.task, each.dataset) for each in generators}, seconds)
 

@@ -1,11 +1,12 @@
 """The values that every layer passes on: a problem, a rollout of it, that rollout's score, and an estimate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from rlvr.files import digest
 
+T = TypeVar("T")
 Tokens = tuple[int, ...]
 Message = dict[str, Any]
 Finish = Literal["stop", "length"]
@@ -23,6 +24,8 @@ class Origin(NamedTuple):
     comma_gold: str = ""
     """In a source with decimal commas, the gold as written. The problem's `answer` is this or `point_gold`."""
     point_gold: str = ""
+    is_code: bool = False
+    """Whether it is a code task in a mix that also has questions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +107,14 @@ class Rollout:
     @property
     def transcript(self) -> list[Message]:
         return list(self.turns) or [{"role": "assistant", "content": self.text}]
+
+
+def set_by_set(rollouts: Sequence[Rollout], work: Callable[[str, list[Rollout]], Sequence[T]]) -> list[T]:
+    """Call `work` with the name and the rollouts of each set of a mix, and return its results in the original order."""
+    names = [each.problem.origin.source for each in rollouts]
+    sets = {name: [each for each in rollouts if each.problem.origin.source == name] for name in dict.fromkeys(names)}
+    results = {name: iter(work(name, own)) for name, own in sets.items()}
+    return [next(results[name]) for name in names]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ THIS_COMMAND = "This command"
 GROUPS = {
     "Start here": ["data", "verifier", "model", "run", "auto", "minutes", "preset", "steps", "config", "json"],
     THIS_COMMAND: [],
-    "Reading the data": [*DataSettings.model_fields],
+    "Reading the data": [*DataSettings.model_fields, "sets"],
     "Prompt": [*(name for name in Settings.model_fields if name in Settings.named(Role.PROMPT)), "max_tokens"],
     "Rewards": ["pass_mark", "format_reward", "format_weight", "reward", "reward_weight", "control"],
     "Tools and environments": ["tools", "env", "max_turns"],

@@ -1,6 +1,7 @@
 """`rlvr ask`: put a question to the base and to the tuned model, with the run's prompt and tools."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from rlvr.console import stderr
 from rlvr.errors import UserError

@@ -12,7 +12,7 @@ from rlvr.evaluation.arms import PROBE
 from rlvr.evaluation.seeds import pool, seeds_of
 from rlvr.files import Json, write_json
 from rlvr.jobs.inputs import open_base, open_prompter, open_run_start, open_tuned
-from rlvr.jobs.options import EvalOptions, ExportOptions, takes
+from rlvr.jobs.options import AskOptions, ExportOptions, takes
 from rlvr.jobs.resolve import configured, resolve
 from rlvr.model import Adapter, Model
 from rlvr.model.adapters import CONFIG, DeadAdapter
@@ -44,7 +44,7 @@ def export(options: ExportOptions) -> Json:
     options = configured(options)
     run, to = options.folder, options.to
     unquantised = {"run": run.path, "model": options.model, "dtype": "auto", "load_in_4bit": False}
-    job = resolve(build(EvalOptions, unquantised | {"step": options.step}))
+    job = resolve(build(AskOptions, unquantised | {"step": options.step, "set": options.set}))
     output = _output(options)
     if to == "ollama" and job.record and "tools" in job.record["prompt"]:
         raise UserError("Ollama cannot read a chat template that offers tools. Pass --to gguf, for llama-server.")

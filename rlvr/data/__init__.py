@@ -12,6 +12,7 @@ from dataclasses import replace
 from importlib import import_module
 from itertools import chain, islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 from rlvr.console import note
 from rlvr.data.builtin import demo
@@ -60,7 +61,7 @@ def load_splits(
     """Problems to train, validate and test on. A lone test split is refused, unless a run has `trained` on it."""
     if isinstance(source, Mix):
         share = math.ceil(validation_size / len(source))
-        return _load_mix(source, lambda each: load_splits(each, layout, share, trained))
+        return _load_mix(source, layout, lambda each, own: load_splits(each, own, share, trained))
     if source == "demo-unseen":
         raise UserError("demo-unseen holds only test problems. Train on --data demo, and evaluate on this.")
     splits = _own_splits(source, layout, to_train=not trained)
@@ -74,7 +75,7 @@ def load_splits(
 def load_test(source: Source | Mix, layout: Layout = _DEFAULT_LAYOUT, trained: Collection[str] = ()) -> Splits:
     """Problems for evaluating a run on other data. A lone file or split is all test, unless it was `trained` on."""
     if isinstance(source, Mix):
-        return _load_mix(source, lambda each: load_test(each, layout, trained))
+        return _load_mix(source, layout, lambda each, own: load_test(each, own, trained))
     if str(source) in trained:
         return load_splits(source, layout, trained=True)
     splits = _own_splits(source, layout)
@@ -129,25 +130,28 @@ def local_files(source: object, problems: Sequence[Problem] | None = None) -> li
     return [file for file in files if file.is_file()]
 
 
-def _load_mix(mix: Mix, load: Callable[[Source], Splits]) -> Splits:
-    names = [Path(str(source)).name for source in mix]
-    if len(set(names)) < len(names):
-        names = list(map(str, mix))
+def set_names(sources: Sequence[object]) -> list[str]:
+    """The last part of each source's name, unless two of those are the same."""
+    names = [Path(str(source)).name for source in sources]
+    return names if len(set(names)) == len(names) else list(map(str, sources))
+
+
+def _load_mix(mix: Mix, layout: Layout, load: Callable[[Source, Layout], Splits]) -> Splits:
+    names = set_names(mix)
     if len(set(names)) < len(names):
         raise UserError(f"--data names one source twice: {mix}. Give each once.")
-    sets = dict(zip(names, map(load, mix), strict=True))
-    if len(kinds := {splits.kind for splits in sets.values()}) > 1:
-        raise UserError(f"{mix} mixes code tasks with questions. Keep one kind.")
+    sets = {name: load(source, layout.by_set.get(name, layout)) for name, source in zip(names, mix, strict=True)}
+    kind: Any = "code" if all(splits.kind == "code" for splits in sets.values()) else "answer"
 
     def interleaved(split: str) -> tuple[Problem, ...]:
         """The sources take turns, so that the first N problems come from all of them."""
-        labelled = [
-            [replace(each, origin=each.origin._replace(source=name)) for each in getattr(splits, split)]
-            for name, splits in sets.items()
-        ]
+        labelled = []
+        for name, splits in sets.items():
+            marks: Any = {"source": name, "is_code": splits.kind != kind}
+            labelled.append([replace(each, origin=each.origin._replace(**marks)) for each in getattr(splits, split)])
         return tuple(problem for turn in zip_longest(*labelled) for problem in turn if problem)
 
-    return Splits(interleaved("train"), interleaved("validation"), interleaved("test"), kinds.pop())
+    return Splits(interleaved("train"), interleaved("validation"), interleaved("test"), kind)
 
 
 def _with_validation(splits: Splits, size: int) -> Splits:

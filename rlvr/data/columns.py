@@ -5,7 +5,7 @@ import re
 import reprlib
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from string import Formatter
 from typing import Any, Literal, NamedTuple
@@ -118,6 +118,8 @@ class Layout:
     numeric: bool = True
     """Whether a decimal comma in a gold answer is rewritten as a point."""
     encoding: str | None = None
+    by_set: Mapping[str, "Layout"] = field(default_factory=dict)
+    """For the sets of a mix, whose verifiers may read gold answers differently."""
 
     @property
     def columns(self) -> tuple[str, ...]:

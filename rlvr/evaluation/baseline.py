@@ -67,7 +67,8 @@ def candidate_prompts(
     trials = [PromptTrial(OWN_PROMPT, {}, task, max_tokens, _search_tokens(task.prompter, settings, max_tokens))]
     for name, wanted in OTHER_PROMPTS.items():
         changes = {key: value for key, value in wanted.items() if value != getattr(settings, key)}
-        if task.splits.kind == "code" or wanted["shots"] > len(train) or not changes.keys().isdisjoint(fixed):
+        has_one_layout = task.splits.kind != "code" and "sets" not in task.prompter.prompt
+        if not has_one_layout or wanted["shots"] > len(train) or not changes.keys().isdisjoint(fixed):
             continue
         with stderr.capture():  # a prompt whose examples are all rejected is left out below, and needs no note
             prompt = design_prompt(

@@ -18,7 +18,7 @@ from rlvr.jobs.problems import RESTORE, check_trusted, kept_by, on_own_problems,
 from rlvr.jobs.resolve import Job
 from rlvr.model import Adapter, Model, evaluation_backend, open_adapter, open_engine, open_model
 from rlvr.model.adapters import DeadAdapter, adapter_digest
-from rlvr.prompt import Prompter, design_prompt
+from rlvr.prompt import Prompter
 from rlvr.rewards import Verifier
 from rlvr.rewards.checks import PROBED
 from rlvr.runs.folder import Run
@@ -26,7 +26,7 @@ from rlvr.runs.ownership import PROMPT_FILE, is_export
 from rlvr.runs.provenance import code_record, differences
 from rlvr.runs.records import Prompt, RunRecord, has_finished, validated
 from rlvr.settings.fields import Role, Settings, flag, only, plain, several
-from rlvr.task import Task, layout_of, open_environment, open_verifier, sources_of, try_out
+from rlvr.task import Task, layout_of, open_environment, open_verifier, prompt_for, sources_of, try_out
 from rlvr.types import Splits
 
 
@@ -44,9 +44,9 @@ def open_grading(job: Job[EvalOptions], splits: Splits | None = None) -> tuple[S
     splits, environment = splits or open_splits(job), open_environment(job.settings, job.options.consent)
     verifier = open_verifier(job.settings, splits, job.options.consent)
     _warn_of_changed_code(job, verifier, environment)
-    # A sound verifier may pass anything on a few problems. Running every reference solution is training's check.
+    # A sound verifier may pass anything on a few problems.
     tried = splits.test[: job.options.limit and max(job.options.limit, PROBED)]
-    try_out(verifier, environment, tried, golds=not verifier.runs_code)
+    try_out(verifier, environment, tried, training=False)
     return splits, verifier, environment
 
 
@@ -173,7 +173,7 @@ def open_prompter(
     record, settings = job.record, job.settings
     offered = record["prompt"].get("tools", []) if record else []
     tools = offered if tools is None else tools
-    is_own_model = record and model.revision == record["model"]["revision"]
+    recorded, is_own_model = None, record and model.revision == record["model"]["revision"]
     if (
         record
         and all(record["settings"][name] == getattr(settings, name) for name in Settings.named(Role.PROMPT))
@@ -181,7 +181,11 @@ def open_prompter(
         and is_own_model
         and (tested is None or tested.kind == record["data"]["kind"])
     ):
-        return Prompter(model, record["prompt"])
+        recorded = record["prompt"].copy()
+        if plain(settings.sets) != record["settings"]["sets"]:
+            recorded.pop("sets", None)
+        if not (tested and tested.problems and tested.problems[0].origin.source):
+            return Prompter(model, recorded)
     exported = model.folder / PROMPT_FILE
     may_use_it = isinstance(job.options, MeasureOptions) and job.chosen.keys().isdisjoint(Settings.named(Role.PROMPT))
     if may_use_it and is_export(model.folder) and not is_own_model:
@@ -190,10 +194,10 @@ def open_prompter(
             raise UserError(f"The prompt in {exported} offers other tools than --tools. Pass those of its training.")
         return Prompter(model, prompt)
     tested = tested or open_splits(job, graded=False)
-    code = tested.kind == "code"
-    trained = training_splits(job, tested) if settings.shots and not code else None
-    train = trained.train if trained else ()
-    return Prompter(model, design_prompt(model, settings, train, code=code, verifier=verifier, tools=tools))
+    trained = training_splits(job, tested) if settings.shots and tested.kind != "code" else None
+    return Prompter(
+        model, prompt_for(model, settings, tested, trained.train if trained else (), verifier, tools, recorded)
+    )
 
 
 def open_tuned(job: Job[Any], model: Model) -> Adapter | None:
@@ -264,5 +268,8 @@ def _warn_of_changed_code(job: Job[Any], verifier: Verifier, environment: Enviro
         return
     now: RunRecord = {**job.record, "settings": plain(dict(job.settings)), "verifier": code_record(verifier)}
     now["world"] = list(map(code_record, environment.functions if environment else ()))
-    if changes := only({"verifier", "tools", "env"}, differences(job.record, now)):
+    follows_data = job.settings.verifier == job.record["settings"]["verifier"] == "auto" and not on_own_problems(job)
+    if changes := only(
+        {"tools", "env"} if follows_data else {"verifier", "tools", "env"}, differences(job.record, now)
+    ):
         warn(f"Since the run was trained, {'; '.join(changes.values())}. Both arms are measured as it is now.")

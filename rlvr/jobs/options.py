@@ -100,6 +100,11 @@ class StepChoice(Strict):
     """Use the run's adapter from this step of training. `rlvr runs` lists the steps that are kept."""
 
 
+class SetChoice(Strict):
+    set: Annotated[str | None, Role.ONCE] = None
+    """For a run on a mix whose sets have different prompts, the set whose prompt to use."""
+
+
 class MeasureOptions(StepChoice, PresetOptions):
     """For commands that measure a run, a `--model` alone, or a model with and without an `--adapter`."""
 
@@ -119,12 +124,12 @@ class LiftOptions(EvalOptions):
     """A column of the data. Also give the lift for each of its values, worst first."""
 
 
-class AskOptions(fields.TaskSettings, RunConsent, CodeConsent, MeasureOptions):
+class AskOptions(SetChoice, fields.TaskSettings, RunConsent, CodeConsent, MeasureOptions):
     question: Annotated[str | None, Parameter(parse=False), Role.ONCE] = None
     """Without one, questions are read from the terminal until the input ends."""
 
 
-class PredictOptions(fields.TaskSettings, RunConsent, CodeConsent, MeasureOptions):
+class PredictOptions(SetChoice, fields.TaskSettings, RunConsent, CodeConsent, MeasureOptions):
     data: Source = ""
     """A file of questions. It needs no gold answers."""
     output: Annotated[Location | None, Role.CALL] = None
@@ -298,7 +303,7 @@ class ReportOptions(Options):
     """Where to write the page, in place of the run's report.html."""
 
 
-class ExportOptions(StepChoice, Options):
+class ExportOptions(SetChoice, StepChoice, Options):
     to: Literal["merged", "adapter", "gguf", "ollama"] = "merged"
     """A folder for Transformers and vLLM, the LoRA adapter alone, a file for llama.cpp, or a folder for Ollama."""
     output: Location | None = None

@@ -17,13 +17,13 @@ from rlvr.jobs.resolve import Job
 from rlvr.model import open_model
 from rlvr.model.vllm import check_lora_precision
 from rlvr.processes import run_in_subprocess
-from rlvr.prompt import Prompter, design_prompt
+from rlvr.prompt import Prompter
 from rlvr.rewards import Shaping, load_reward
 from rlvr.rewards.checks import trial_reply
 from rlvr.runs.folder import Run
 from rlvr.runs.records import Prompt
 from rlvr.settings.fields import Settings
-from rlvr.task import Task, call_options_of, open_environment, open_verifier, try_out
+from rlvr.task import Task, call_options_of, open_environment, open_verifier, prompt_for, try_out
 from rlvr.training.backends import open_backend
 from rlvr.training.controls import LABELLED, label_reward
 from rlvr.training.plan import Plan, make_plan
@@ -56,9 +56,8 @@ def prepare(
     if backend != "transformers":
         check_lora_precision(model)
     start = open_start(find_start(str(settings.start_adapter), run), model, backend) if settings.start_adapter else None
-    code = splits.kind == "code"
     tools = environment.schemas if environment else ()
-    prompt = prompt or design_prompt(model, settings, splits.train, code=code, verifier=verifier, tools=tools)
+    prompt = prompt or prompt_for(model, settings, splits, splits.train, verifier, tools)
     return make_plan(settings, Task(splits, Prompter(model, prompt), verifier, shaping, environment), start)
 
 

@@ -138,9 +138,11 @@ def seen_among(problems: Sequence[Problem], trained: Splits) -> frozenset[str]:
 
 def check_trusted(job: Job[Any], settings: Settings, names: Collection[str]) -> None:
     """A run folder may come from anyone, so the code that it names runs only if the user names it too, or agrees."""
+    names = [*names, "sets"] if "verifier" in names else names
     for name in () if job.options.given.get("trust_run") else names:
         given = plain(getattr(settings, name))
-        files = [each for each in map(str, several(given)) if ".py:" in each or each.endswith(".py")]
+        named = [table.get("verifier") for table in given.values()] if name == "sets" else several(given)
+        files = [each for each in map(str, named) if ".py:" in each or each.endswith(".py")]
         if files and given != plain(job.chosen.get(name)):
             raise UserError(
                 f"This run names Python code as its {name}: {files[0]}. Read that file, then pass --trust-run to "
@@ -199,10 +201,9 @@ def _reads_rows(job: Job[Any], kept: KeptProblems) -> bool:
         return True
     if settings.cluster_column and not kept.as_read.test[0].row:
         return True
-    if not is_own(settings.verifier):
-        return False
-    names = [parameter.name for parameter in parameters_of(user_function(settings.verifier).function)]
-    return not set(names) <= {"completion", "gold", "cut_off"}
+    own = filter(is_own, [settings.verifier, *(table.get("verifier") for table in settings.sets.values())])
+    names = {parameter.name for given in own for parameter in parameters_of(user_function(given).function)}
+    return not names <= {"completion", "gold", "cut_off"}
 
 
 def _file_hashes(settings: Settings, splits: Splits) -> dict[str, str]:

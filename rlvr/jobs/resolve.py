@@ -4,12 +4,13 @@ import math
 import os
 import time
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from rlvr import hardware
-from rlvr.data import BUILT_IN, DEMOS, Mix, RowsInMemory
+from rlvr.data import BUILT_IN, DEMOS, Mix, RowsInMemory, set_names
 from rlvr.data.builtin.reasoning_gym import is_generated
 from rlvr.errors import UserError
 from rlvr.files import Json
@@ -22,6 +23,7 @@ from rlvr.jobs.options import (
     MeasureOptions,
     O,
     Options,
+    SetChoice,
     TrainOptions,
     every_field,
 )
@@ -110,7 +112,7 @@ def _training_job(options: O, chosen: Json) -> Job[O]:
     has_steps = "steps" in chosen or (continued and "steps" in continued.read()["chosen"])
     if "minutes" in chosen and not (has_steps or spans_the_run(values.get("trl", {}))):
         values["steps"] = fields.UNLIMITED_STEPS
-    return Job(options, build(Settings, values), chosen, preset, run, continued=continued)
+    return Job(options, _settings(values, chosen), chosen, preset, run, continued=continued)
 
 
 def _job_without_run(options: O, chosen: Json) -> Job[O]:
@@ -122,7 +124,7 @@ def _job_without_run(options: O, chosen: Json) -> Job[O]:
     start = preset_layer(preset, own)
     if asked == "auto" and own.get("data", "demo") != "demo":
         start["shots"] = 0  # other data may have no train split to take an example from
-    return Job(options, build(Settings, layered(start, chosen)), chosen, preset, None)
+    return Job(options, _settings(layered(start, chosen), chosen), chosen, preset, None)
 
 
 def _job_on_run(options: O, defaults: Json, file: Json, flags: Json) -> Job[O]:
@@ -133,9 +135,36 @@ def _job_on_run(options: O, defaults: Json, file: Json, flags: Json) -> Job[O]:
     usable = _usable_defaults(defaults, record)
     chosen = only(Settings, layered(usable, file, flags))
     ignored = [name for name in defaults if name not in chosen and plain(defaults[name]) != record["settings"][name]]
-    settings = build(Settings, layered(_as_trained(record), chosen))
+    trained_sets = set_names(several(record["settings"]["data"]))
+    record = _as_one_set(record, trained_sets, options, chosen)
+    settings = _settings(layered(_as_trained(record), chosen), chosen, trained_sets)
     options = _merged(options, usable, file, flags, _adapter_of_step(run, options.given))
     return Job(options, settings, chosen, record["preset"], run, record, ignored=tuple(ignored))
+
+
+def _settings(values: Json, chosen: Json, trained_sets: Sequence[str] = ()) -> Settings:
+    """The table of a set applies to all settings where that set is the only data."""
+    settings = build(Settings, values)
+    names = set_names(settings.data if isinstance(settings.data, Mix) else [settings.data])
+    known = [*names, *trained_sets]
+    if unknown := chosen.get("sets", {}).keys() - {*known, *(Path(name).stem for name in known)}:
+        raise UserError(f"There are settings for the set {min(unknown)}, but the sets are: {', '.join(known)}.")
+    return build(Settings, layered(values, settings.of_set(names[0]))) if len(names) == 1 else settings
+
+
+def _as_one_set(record: RunRecord, names: Sequence[str], options: Options, chosen: Json) -> RunRecord:
+    """For a command about one set of a run's mix, the record as if the run had only that set's prompt and verifier."""
+    name = options.given.get("set") or Path(label(chosen.get("data", ""))).name
+    prompts, verifiers = record["prompt"].get("sets", {}), record["verifier"].get("sets", {})
+    if name not in names or isinstance(chosen.get("data"), Mix):
+        if "set" in options.given or (prompts and isinstance(options, SetChoice)):
+            raise UserError(f"The run's sets may differ in their prompts. Give --set one of: {', '.join(names)}.")
+        return record
+    settings = record["settings"] | build(Settings, only({"sets"}, record["settings"])).of_set(name)
+    prompt, verifier = prompts.get(name, record["prompt"]).copy(), verifiers.get(name, record["verifier"])
+    prompt.pop("max_tokens", None)  # the settings hold it now
+    data = {**record["data"], "kind": "code"} if verifier["name"] == "code" else record["data"]
+    return {**record, "settings": settings, "prompt": prompt, "verifier": verifier, "data": data}
 
 
 def _adapter_of_step(run: Run, given: Json) -> Json:
@@ -242,6 +271,8 @@ def _portable(layer: Json) -> Json:
         layer["data"] = Mix(map(_source, sources)) if isinstance(sources, Mix) else _source(sources)
     for name in layer.keys() & {"verifier", "to_problem", "env", "format_reward"}:
         layer[name] = _function(layer[name])
+    if "sets" in layer:
+        layer["sets"] = {name: _portable(table) for name, table in layer["sets"].items()}
     return layer | {name: tuple(map(_function, layer[name])) for name in ("reward", "tools") if name in layer}
 
 

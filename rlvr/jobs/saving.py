@@ -76,7 +76,9 @@ def arguments(values: Json) -> list[str]:
         if isinstance(value, bool):
             words.append(flag(name if value else f"no_{name}"))
         else:
-            for item in as_words(value) if name == "trl" else several(value):
+            if name == "sets":
+                value = {f"{owner}.{key}": each for owner, table in value.items() for key, each in table.items()}
+            for item in as_words(value) if name in ("trl", "sets") else several(value):
                 needs_equals_sign = str(item).startswith("-") or item == ""
                 words += [f"{flag(name)}={item}"] if needs_equals_sign else [flag(name), str(item)]
     return words
@@ -150,7 +152,11 @@ def _environment_functions(task: Task) -> Sequence[Any]:
 
 def _files_read(job: Job[Any], task: Task | None) -> Iterator[Path]:
     """The local data and code that a result depends on. The problems that a run keeps never change."""
-    code = [each.name for each in (task.verifier, *_environment_functions(task))] if task else []
+    code = (
+        [each.name for each in (task.verifier, *task.verifier.parts.values(), *_environment_functions(task))]
+        if task
+        else []
+    )
     problems = None
     if task:
         problems = task.splits.test if job.run else task.splits.problems

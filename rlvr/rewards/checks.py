@@ -27,7 +27,8 @@ _BUG = re.compile(r"\b(?:Name|Key|Attribute|Type|Import|ModuleNotFound|FileNotFo
 """Errors that show a bug. A failed parse, or a search that found None, may only mean that it wants another format."""
 _FIXES = {
     "number": "Each must be one number, with at most a unit. Correct them, or use --decimal comma for decimal commas, "
-    "--verifier text for words, --verifier choice for lettered options or --verifier math for expressions.",
+    "--verifier text for words, --verifier choice for lettered options or --verifier math for expressions. "
+    "One set of a mix gets its own verifier as in --sets NAME.verifier=math.",
     "choice": "Each must be one option's letter, as in B, (B) or B. Paris. Correct them, or use --verifier text.",
     "text": "Correct or remove those rows, or write your own check: --verifier file.py:function.",
     "math": "Each must be LaTeX or plain mathematics. Correct them, or use --verifier text.",

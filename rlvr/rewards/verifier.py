@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 from rlvr.errors import UserError
-from rlvr.types import Failure, Problem, Reward, Rollout, Score
+from rlvr.files import digest
+from rlvr.types import Failure, Problem, Reward, Rollout, Score, set_by_set
 
 CORRECTED = {"number": 3, "text": 3, "choice": 3, "math": 3, "reasoning-gym": 3, "code": 2}
 """The revision of the rules at which each built-in verifier last changed a verdict. Raise it with every such change."""
@@ -78,10 +79,18 @@ class Verifier:
     score_check: ScoreCheck = field(default_factory=ScoreCheck, compare=False)
     gives_answers: Callable[[], bool] = field(default=lambda: True, compare=False)
     """Whether a score's answer is the verifier's own, and not our guess. Ask after scoring, which may reveal it."""
+    parts: Mapping[str, "Verifier"] = field(default_factory=dict)
+    """The verifier of each set, in a mix whose sets have different ones."""
+
+    def of_set(self, name: str) -> "Verifier":
+        """A worked example may come from training data outside the mix. The first set's verifier checks that."""
+        return self.parts.get(name) or next(iter(self.parts.values()), self)
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
         from rlvr.console import track  # Rich is slow to import, and a single check does not need it
 
+        if self.parts:
+            return set_by_set(rollouts, lambda name, own: self.of_set(name)(own))
         rollouts = [self._with_decimal_marks(each) if each.problem.origin.comma_gold else each for each in rollouts]
         label = "Running tests" if self.runs_code else "Checking"
         scores = list(track(self._scores(rollouts), label, len(rollouts)))
@@ -120,6 +129,18 @@ class Verifier:
         return replace(rollout, text=text, problem=replace(rollout.problem, answer=gold))
 
 
+def verifier_of_sets(parts: Mapping[str, Verifier]) -> Verifier:
+    return Verifier(
+        ", ".join(f"{function_part(part.name)} for {name}" for name, part in parts.items()),
+        reference=lambda gold: None,
+        digest=digest([part.digest for part in parts.values()]),
+        by_gold=all(part.by_gold for part in parts.values()),
+        columns=tuple(column for part in parts.values() for column in part.columns),
+        gives_answers=lambda: all(part.gives_answers() for part in parts.values()),
+        parts=parts,
+    )
+
+
 @dataclass(frozen=True)
 class Shaping:
     name: str
@@ -154,7 +175,7 @@ def in_use(verifier: Verifier) -> Iterator[None]:
 
 
 def corrected_since(rules: int, verifier: str) -> bool:
-    return rules < CORRECTED.get(verifier, FIRST)
+    return any(rules < CORRECTED.get(word, FIRST) for word in verifier.split())  # that of a mix names several
 
 
 def file_part(name: str) -> str:

@@ -25,7 +25,7 @@ class Part(NamedTuple):
 
 
 _MODEL = {"model", "revision", "preset"}
-_DATA = {*DataSettings.model_fields, "verifier", "env", "preset", "split"}
+_DATA = {*DataSettings.model_fields, "verifier", "sets", "env", "preset", "split"}
 PARTS = {
     "model": Part("the model", _MODEL),
     "adapter": Part("the adapter", _MODEL | {"adapter"}),
@@ -87,7 +87,9 @@ def warn_if_corrected(record: RunRecord) -> None:
 
 def code_record(function: Any) -> FunctionRecord:
     """The record of a verifier, a reward, a tool or an environment."""
-    return {"name": function.name, "digest": function.digest}
+    record: FunctionRecord = {"name": function.name, "digest": function.digest}
+    parts = {name: code_record(part) for name, part in getattr(function, "parts", {}).items()}
+    return {**record, "sets": parts} if parts else record
 
 
 def code_identity(function: FunctionRecord) -> tuple[str, str | None]:
@@ -101,7 +103,8 @@ def verifier_hash(verifier: FunctionRecord, settings: Mapping[str, Any]) -> str:
 
 def code_files(record: RunRecord) -> list[Path]:
     """The user's Python files that the run names."""
-    names = [each["name"] for each in (record["verifier"], *record["rewards"], *record["world"])]
+    verifiers = record["verifier"], *record["verifier"].get("sets", {}).values()
+    names = [each["name"] for each in (*verifiers, *record["rewards"], *record["world"])]
     files = (Path(file_part(name)) for name in (*names, record["settings"]["to_problem"] or ""))
     return [file for file in dict.fromkeys(files) if file.is_file()]
 

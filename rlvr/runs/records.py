@@ -35,6 +35,10 @@ class Prompt(TypedDict):
     """The schemas of the tools that it offers."""
     tool_role: NotRequired[bool]
     """Whether the model's own template shows the tools and their results, in place of our convention."""
+    sets: NotRequired[dict[str, "Prompt"]]
+    """In a mix whose sets differ in their prompts or token budgets, the prompt of each."""
+    max_tokens: NotRequired[int]
+    """A set's own budget, which serves training and evaluation alike."""
 
 
 class Fingerprint(TypedDict):
@@ -57,6 +61,8 @@ class DataRecord(TypedDict):
 class FunctionRecord(TypedDict):
     name: str
     digest: str | None
+    sets: NotRequired[dict[str, "FunctionRecord"]]
+    """The verifier of each set of a mix, where they differ."""
 
 
 class Hardware(TypedDict):
@@ -121,6 +127,7 @@ class StepRecord(TypedDict, total=False):
     step: int
     rollouts: int
     correct: float
+    correct_by_set: dict[str, float]
     score: float
     turns: float
     called_tool: float

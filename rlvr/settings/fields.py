@@ -64,12 +64,30 @@ def _by_arm(given: Any) -> dict[str, Any]:
     return flat
 
 
+def _by_set(given: Any) -> dict[str, Json]:
+    """A table for each set of a mix. On the command line, each word is a set's name, a dot and a setting."""
+    if not isinstance(given, Mapping):
+        pairs, given = list(map(_pair, several(given))), {}
+        for key, value in pairs:
+            given.setdefault(key.rpartition(".")[0], {})[key.rpartition(".")[2]] = value
+    if not all(name and isinstance(table, Mapping) for name, table in given.items()):
+        raise ValueError("write the set's name, a dot and the setting, as in proofs.verifier=math")
+    tables = {name: {key.replace("-", "_"): value for key, value in table.items()} for name, table in given.items()}
+    for name, table in tables.items():
+        if others := table.keys() - OF_ONE_SET:
+            raise UserError(f"The set {name} cannot have its own `{min(others)}`, only: {', '.join(OF_ONE_SET)}.")
+        build(TaskSettings, table, f" for the set {name}")
+    return tables
+
+
 if TYPE_CHECKING:
+    SetTables = Mapping[str, Json]
     Table = Mapping[str, Any]
     ArmTable = Mapping[Any, Any]
 else:  # Cyclopts hands pydantic every word of a repeated flag only if the field is declared as a sequence
     Table = Annotated[Sequence[str], PlainValidator(_table), Parameter(metavar="KEY=VALUE")]
     ArmTable = Annotated[Sequence[str], PlainValidator(_by_arm), Parameter(metavar="N.KEY=VALUE")]
+    SetTables = Annotated[Sequence[str], PlainValidator(_by_set), Parameter(metavar="NAME.KEY=VALUE")]
 
 
 class Role(Enum):
@@ -181,10 +199,11 @@ class DataSettings(Strict):
     """A column that says which test problems are related. Each such group counts once in an interval."""
 
 
-CODE = ("verifier", "to_problem", "tools", "env")
+CODE = ("verifier", "sets", "to_problem", "tools", "env")
 """The settings that may name a user's code which evaluation runs too."""
 OF_ONE_SOURCE = frozenset({"data", "question_column", "answer_column", "decimal", "encoding"})
 """These do not carry over to other data. A template does, since it is part of the task."""
+OF_ONE_SET = "verifier", "pass_mark", "format", "instruction", "max_tokens"
 
 
 class GradeSettings(DataSettings):
@@ -200,6 +219,12 @@ class GradeSettings(DataSettings):
     """Seconds that one call to a verifier, reward, tool or environment of yours may take."""
     concurrency: Annotated[int | None, Role.MACHINE] = Field(default=None, ge=1, le=1024)
     """How many such calls run at once: 32 if they are async. Give it, and plain functions run in threads too."""
+    sets: SetTables = {}
+    """A setting for one set of a mix, as in proofs.verifier=math. May be repeated; in a config file, [sets.NAME]."""
+
+    def of_set(self, name: str) -> Json:
+        """The table of the set with this name, which may leave out a file's suffix."""
+        return self.sets.get(name) or self.sets.get(Path(name).stem, {})
 
 
 class TaskSettings(ModelSettings, GradeSettings):

@@ -11,7 +11,6 @@ from rlvr.errors import UserError
 from rlvr.model import Model
 from rlvr.model.lora_targets import lora_targets, modules_of
 from rlvr.rewards import Shaping
-from rlvr.rewards.format import FORMATS
 from rlvr.rewards.verifier import short_names
 from rlvr.settings.fields import Settings
 from rlvr.settings.trl import check_table
@@ -38,6 +37,10 @@ class Plan:
     @property
     def validates(self) -> bool:
         return bool(self.settings.validate_every and self.task.splits.validation)
+
+    @property
+    def longest_reply(self) -> int:
+        return max(self.task.prompter.budget(problem, self.max_tokens) for problem in self.problems)
 
     @property
     def model(self) -> Model:
@@ -90,14 +93,15 @@ def make_plan(settings: Settings, task: Task, start: StartAdapter | None = None)
     prompts = task.prompter.ids([*problems, *task.splits.validation], max_tokens)
     clusters_of(task.splits.test, settings.cluster_column)  # these two would otherwise fail only in evaluation
     task.prompter.ids(task.splits.test, settings.max_tokens)
-    length = max(map(len, prompts)) + max_tokens
+    length = max(map(len, prompts)) + max(task.prompter.budget(each, max_tokens) for each in task.splits.problems)
     return Plan(settings, task, _rewards(settings, task), problems, prompts[: len(problems)], max_tokens, length, start)
 
 
 def _without_examples(task: Task) -> list[Problem]:
     """The training problems, without the prompt's worked examples, whose answers the prompt gives away."""
     problems = list(task.splits.train)
-    for turn in task.prompter.prompt["preamble"]:
+    prompts = task.prompter.prompt.get("sets", {"": task.prompter.prompt})
+    for turn in (turn for prompt in prompts.values() for turn in prompt["preamble"]):
         example = next((problem for problem in problems if problem.question == turn["content"]), None)
         if example and turn["role"] == "user":
             problems.remove(example)
@@ -111,8 +115,7 @@ def _rewards(settings: Settings, task: Task) -> list[Reward]:
         return list(task.shaping)
     if settings.format_reward:  # it is the first of the shaping rewards
         return [replace(task.shaping[0], weight=1.0)] if settings.control else [task.verifier, *task.shaping]
-    follows = FORMATS[task.prompter.prompt["format"]].reward
-    if follows is None:
+    if not task.prompter.has_format_reward:
         if settings.control == "format":
             raise UserError(
                 "The prompt asks for no format, so --control format has nothing to reward. Have it ask for one, "
@@ -123,5 +126,5 @@ def _rewards(settings: Settings, task: Task) -> list[Reward]:
         return [task.verifier, *task.shaping]
     alone = settings.control == "format"
     weight = 1.0 if alone else settings.format_weight
-    layout = Shaping("format", lambda rollouts: [follows(each.text) for each in rollouts], weight)
+    layout = Shaping("format", lambda rollouts: map(task.prompter.format_reward, rollouts), weight)
     return [layout] if alone else [task.verifier, layout, *task.shaping]

@@ -15,7 +15,6 @@ from rlvr.environments.tools import tool_use
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.rewards.custom.binding import TRAINER_STATE
-from rlvr.rewards.format import FORMATS
 from rlvr.rollout import rollout
 from rlvr.runs.figures import asked_record, attempt_record
 from rlvr.runs.records import REWARD, StepRecord
@@ -163,8 +162,11 @@ class Rollouts:
             "distinct": len({each.text for each in rollouts}) / len(rollouts),
             "verifier_errors": fmean(score.error is not None for score in scores),
         }
-        if follows := FORMATS[self.arm.prompter.prompt["format"]].reward:
-            figures["format"] = fmean(follows(each.text) for each in rollouts)
+        if self.arm.prompter.has_format_reward:
+            figures["format"] = fmean(map(self.arm.prompter.format_reward, rollouts))
+        for name in sorted({each.problem.origin.source for each in rollouts} - {""}):
+            own = (score for each, score in zip(rollouts, scores, strict=True) if each.problem.origin.source == name)
+            figures.setdefault("correct_by_set", {})[name] = fmean(score.correct for score in own)
         if self.arm.environment:
             figures["turns"] = fmean(sum(turn["role"] == "assistant" for turn in each.turns) for each in rollouts)
         if "tools" in self.arm.prompter.prompt:

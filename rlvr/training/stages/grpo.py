@@ -82,7 +82,7 @@ def trl_arguments(plan: Plan, policy: Policy, output: Path) -> Json:
         "per_device_train_batch_size": plan.rows_per_rank,
         "steps_per_generation": 1,
         "num_iterations": 1,
-        "max_completion_length": plan.max_tokens,
+        "max_completion_length": plan.longest_reply,
         "temperature": settings.temperature,
         "reward_weights": [reward.weight for reward in plan.rewards],
         "loss_type": settings.loss,
@@ -247,9 +247,10 @@ class GrpoMonitor(Monitor):
             if "called_tool" in row
             else ""
         )
+        sets = "".join(f" ({name} {share:.0%})" for name, share in row.get("correct_by_set", {}).items())
         return self.progress(
             row,
-            f"correct {row['correct']:.0%}{score}  reward {row['reward']:.2f}",
+            f"correct {row['correct']:.0%}{sets}{score}  reward {row['reward']:.2f}",
             f"  |  signal {row['signal']:.0%}  length {row['length']:.0f}  cut off {row['cut_off']:.0%}"
             f"  grad {gradient}{tools}",
         )
