@@ -16,6 +16,11 @@ from rlvr.task import Task
 from rlvr.types import Message, Problem, Rollout
 
 
+def worth_trying(problems: Sequence[Problem]) -> Sequence[Problem]:
+    """If some rows hold transcripts, only those. Worked examples made from the others would teach another style."""
+    return [problem for problem in problems if any(transcripts_in(problem))] or problems
+
+
 def gold_replies(
     task: Task, problems: Sequence[Problem], max_tokens: int, deadline: float = math.inf
 ) -> tuple[list[Rollout], str]:

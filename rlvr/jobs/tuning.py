@@ -27,7 +27,7 @@ from rlvr.jobs.plans import can_share_process, prepare, untrained_weights
 from rlvr.jobs.resolve import Job
 from rlvr.model import close_engine, shared_length
 from rlvr.processes import run_in_subprocess
-from rlvr.replies import gold_replies
+from rlvr.replies import gold_replies, worth_trying
 from rlvr.reporting.wording import chosen_flags
 from rlvr.runs.figures import asked_record, attempt_record
 from rlvr.runs.folder import Run
@@ -109,7 +109,7 @@ def _check_base(job: Job[TrainOptions]) -> Json:
 
     trials = candidate_prompts(plan.task, job.settings, splits.train, job.settings.max_tokens, job.chosen)
     may_use_gold = "warm_start" not in job.chosen or job.settings.warm_start == "gold"
-    has_replies = any(map(_has_written_reply, plan.problems[:GOLD_TRIED]))
+    has_replies = any(map(_has_written_reply, worth_trying(plan.problems)[:GOLD_TRIED]))
     is_hurried = may_use_gold and has_replies and bool(job.settings.minutes)
     seconds = (SHARE_BEFORE_GOLD if is_hurried else SEARCH_SHARE) * (job.deadline - job.started)
     ranked = try_prompts(trials, weights, splits.validation or plan.problems, job.started + seconds)
@@ -189,7 +189,7 @@ def _choose_sampling(choices: _Choices, plan: Plan, weights: Weights, count: int
 
 def _choose_warm_start(choices: _Choices, plan: Plan, best: PromptTrial, sampling: _Sampling, written: bool) -> None:
     """A weak base is trained on gold replies first if they show a way to the answer, or if GRPO has no signal."""
-    problems, job = plan.problems[:GOLD_TRIED], choices.job
+    problems, job = worth_trying(plan.problems)[:GOLD_TRIED], choices.job
     is_weak = best.accuracy < WARM_START_BELOW
     is_needed = is_weak and (sampling.signal < LEAST_SIGNAL or written)
     if not (is_needed or job.settings.warm_start == "gold" or job.settings.steps == 0):

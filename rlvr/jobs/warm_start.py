@@ -16,7 +16,7 @@ from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.plans import run_isolated, untrained_weights
 from rlvr.jobs.resolve import Job
 from rlvr.model.adapters import adapter_digest
-from rlvr.replies import gold_replies
+from rlvr.replies import gold_replies, worth_trying
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import Settings
 from rlvr.training import checkpoints
@@ -71,9 +71,9 @@ def _find_replies(job: Job[TrainOptions], plan: Plan) -> list[Json]:
 
 
 def _from_data(plan: Plan, enough: float) -> list[Rollout]:
-    settings = plan.settings
-    count = min(len(plan.problems), max(LEAST_REPLIES, BATCH * (settings.warm_steps or MOST_REPLIES // BATCH)))
-    problems = random.Random(f"gold/{settings.seed}").sample(plan.problems, count)
+    settings, problems = plan.settings, worth_trying(plan.problems)
+    count = min(len(problems), max(LEAST_REPLIES, BATCH * (settings.warm_steps or MOST_REPLIES // BATCH)))
+    problems = random.Random(f"gold/{settings.seed}").sample(problems, count)
     accepted, rejected = gold_replies(plan.task, problems, settings.max_tokens, enough)
     why = f" {rejected}" if rejected else ""
     if not accepted:
