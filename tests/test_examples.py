@@ -1,10 +1,13 @@
 """Each recipe under examples/ runs as its first lines say, and its verifier can tell right from wrong."""
 
+import itertools
 import json
 import runpy
 import shutil
 import sys
+import threading
 import tomllib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -21,10 +24,44 @@ def examples(rlvr):
     shutil.copytree(ROOT / "examples", "examples")
 
 
+class Judge(BaseHTTPRequestHandler):
+    """Refuses its first request, and then gives a point for each "so" in the reply."""
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        points = min(3, body["messages"][0]["content"].partition("Reply: ")[2].count("so "))
+        self.send_response(200 if next(self.server.requests) else 429)
+        self.end_headers()
+        self.wfile.write(json.dumps({"choices": [{"message": {"content": f"Points: {points}"}}]}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def judge(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Judge) as server:
+        server.requests = itertools.count()
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("RUBRIC_URL", f"http://127.0.0.1:{server.server_port}/v1")
+        monkeypatch.setenv("RUBRIC_MODEL", "judge")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield
+        server.shutdown()
+
+
+def test_the_rubric_scores_each_reply_and_outlasts_a_rate_limit(examples, judge):
+    rows = [{"question": "Why?", "answer": 1, "completion": "so " * count} for count in range(4)]
+    result = library.grade(data=rows, reward="examples/rubric/rubric.py:rubric")
+    assert [each["rewards"]["rubric"] for each in result["scores"]] == [0, 1 / 3, 2 / 3, 1]
+
+
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_is_short_and_runs(name, examples, rlvr, guesser, monkeypatch):
+def test_a_recipe_is_short_and_runs(name, examples, rlvr, guesser, monkeypatch, request):
     folder = Path("examples", name)
     assert sum(path.read_text().count("\n") for path in folder.iterdir() if path.suffix in (".py", ".toml")) < 40
+    if name == "rubric":
+        request.getfixturevalue("judge")
     if name == "from_sft":
         monkeypatch.setattr(sys, "argv", ["sft.py", str(guesser)])
         runpy.run_path(str(folder / "sft.py"))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from rlvr.files import read_json, read_rows, write_rows
+from tests import tiny
 from tests.reporting.folders import HOSTILE, SPELLED_OUT, copy, edit, edit_settings, hostile_row, replace_rows, rows
 
 
@@ -158,3 +159,12 @@ def test_ten_times_gsm8k_keeps_the_document_small_and_every_problem_in_reach(vis
     assert page.text_content("#status") == "13,181–13,190 of 13,190"
     page.fill("#search", "follows 7777?")
     assert questions(page) == ["What follows 7777?"]
+
+
+def test_the_problems_filter_by_the_column_of_the_evaluation(visit, rlvr, run):
+    data = [row | {"colour": f"<b>{row['question'].split()[3]}"} for row in tiny.colour_problems()[:12]]
+    rlvr("eval", "--data", tiny.write_rows(Path("test.jsonl"), data), "--by", "colour")
+    page = visit()
+    assert page.locator("#by tbody tr").count() == 3
+    page.select_option("#value", "<b>red")
+    assert questions(page) == [row["question"] for row in data if "red" in row["colour"]]
