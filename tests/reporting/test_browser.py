@@ -167,4 +167,5 @@ def test_the_problems_filter_by_the_column_of_the_evaluation(visit, rlvr, run):
     page = visit()
     assert page.locator("#by tbody tr").count() == 3
     page.select_option("#value", "<b>red")
-    assert questions(page) == [row["question"] for row in data if "red" in row["colour"]]
+    shown = page.locator("#list .question").all_text_contents()
+    assert shown == [row["question"] for row in data if "red" in row["colour"]]

@@ -29,11 +29,17 @@ def half_written(_, path):
         file.write(b"PK\x03\x04")
 
 
+def while_publishing():
+    publish = checkpoints.publish
+    checkpoints.publish = lambda *arguments: at(adapters, "write_bytes", 1) or publish(*arguments)
+
+
 MOMENTS = {
     "in a step": lambda: at(rollouts.Rollouts, "__call__", 4),
     "in a save": lambda: at(torch, "save", 1, damage=half_written),
     "before a seal": lambda: at(checkpoints, "seal", 2),
-    "while publishing": lambda: at(adapters, "write_bytes", 1),
+    "in a snapshot": lambda: at(adapters, "write_bytes", 1),
+    "while publishing": while_publishing,
     "SIGTERM": lambda: at(rollouts.Rollouts, "__call__", 3, signal.SIGTERM),
     "SIGUSR1": lambda: at(rollouts.Rollouts, "__call__", 1, signal.SIGUSR1),
     "SIGINT": lambda: at(rollouts.Rollouts, "__call__", 2, signal.SIGINT),
