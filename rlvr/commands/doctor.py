@@ -17,8 +17,8 @@ from rlvr.model import evaluation_backend, open_model
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import ModelSettings, Settings, only
 from rlvr.task import splits_of
-from rlvr.training import memory
 from rlvr.training.backends import choose_backend
+from rlvr.training.memory import check_weights_fit
 from rlvr.training.start import find_start, open_start
 
 
@@ -77,10 +77,8 @@ def _unfit_for_cuda_wheels(gpu: hardware.Gpu) -> str | None:
 def _memory(preset: str, settings: Settings) -> str:
     if not hardware.gpus():
         return f"preset {preset}" + ("" if preset == "demo" else " is meant for a GPU and would take days here")
-    fits, estimate = memory.assess(settings, "unsloth" if settings.backend == "auto" else settings.backend)
-    if not fits:
-        raise UserError(estimate)
-    return estimate
+    check_weights_fit(open_model(settings), settings.backend)
+    return "only the size of the weights is checked; --smoke tries a whole step"
 
 
 def _backend(settings: Settings) -> str:

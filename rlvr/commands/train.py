@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from rlvr import hardware
-from rlvr.console import note, warn
+from rlvr.console import note
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.options import CodeConsent, TrainOptions, takes
@@ -21,8 +21,8 @@ from rlvr.runs.folder import Run
 from rlvr.runs.problems import KeptProblems
 from rlvr.runs.records import TROUBLES, RunRecord
 from rlvr.settings.fields import only
-from rlvr.training import memory
 from rlvr.training.backends import choose_backend
+from rlvr.training.memory import check_weights_fit
 from rlvr.training.plan import Plan
 from rlvr.training.resuming import Claim, claim_folder, describe, previous_record
 
@@ -58,6 +58,7 @@ def _train(job: Job[TrainOptions], backend: str, like: Run | None) -> Json:
 
     kept = to_train_on(job, source)
     plan = prepare(job.settings, job.options, backend, source.read()["prompt"] if source else None, run, kept.splits)
+    check_weights_fit(plan.model, backend)  # only now, since it imports Transformers and Unsloth must come first
     record = _new_record(job, backend, plan, kept, source)
 
     with claim_folder(run, plan, kept, record, overwrite=job.options.overwrite, first_seed=first_seed) as claim:
@@ -92,9 +93,6 @@ def _check_before_planning(job: Job[TrainOptions], backend: str) -> None:
         run.check_writable()
     if not job.options.overwrite:
         previous_record(run)  # which refuses a folder whose record is missing or damaged
-    if hardware.gpus():
-        fits, estimate = memory.assess(settings, backend)
-        (note if fits else warn)(estimate)
     if job.continued:
         check_trusted(job, settings, ("verifier", "reward", "format_reward", "tools", "env"))
 

@@ -1,6 +1,7 @@
 """The doctor, and the choices that follow the hardware, with a stand-in for nvidia-smi."""
 
 import os
+import shutil
 
 import pytest
 
@@ -44,15 +45,11 @@ def test_a_run_keeps_its_model_until_it_is_replaced(flags, model, card, rlvr, ru
     assert f"{model} on " in rlvr("train", "--backend", "transformers", *flags).err
 
 
-def test_training_estimates_its_memory_before_it_needs_the_network(card, rlvr, offline):
-    card()
-    stopped = rlvr("train", "--backend", "transformers")
-    assert "Estimated memory" in stopped.err.partition("error: ")[0]
-
-
-def test_weights_that_cannot_fit_are_refused_before_any_download(card, rlvr, offline):
-    card(mib=4096)
-    rlvr("train", "--preset", "gsm8k", "--backend", "transformers").fails_with("5.7 GiB", "--load-in-4bit")
+def test_weights_that_cannot_fit_are_refused_without_being_read(card, rlvr, recipe, guesser, tmp_path):
+    shutil.copytree(guesser, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    card(mib=0.01)
+    refused = rlvr("train", *recipe, "--model", tmp_path / "model", "--backend", "transformers")
+    refused.fails_with("the weights alone take", "--load-in-4bit")
 
 
 def test_4_bit_weights_without_their_package_are_refused(card, rlvr, offline):
@@ -60,10 +57,10 @@ def test_4_bit_weights_without_their_package_are_refused(card, rlvr, offline):
     rlvr("train", "--backend", "transformers", "--load-in-4bit").fails_with("pip install bitsandbytes")
 
 
-def test_the_doctor_refuses_settings_that_are_unlikely_to_fit(card, rlvr, offline):
-    card(mib=8192)
-    assert "ok  memory" in rlvr("doctor", "--backend", "transformers").out
-    assert "FIX memory" in rlvr("doctor", "--backend", "transformers", "--max-tokens", 4096).out
+@pytest.mark.parametrize(("mib", "verdict"), [(8192, "ok  memory"), (0.01, "FIX memory")])
+def test_the_doctor_says_whether_the_weights_fit(mib, verdict, card, rlvr, guesser):
+    card(mib)
+    assert verdict in rlvr("doctor", "--backend", "transformers", "--model", guesser).out
 
 
 def test_an_old_driver_is_no_fault_on_the_transformers_back_end(card, rlvr, offline):
@@ -89,7 +86,7 @@ def test_each_fault_comes_with_its_fix(card, rlvr, colours, offline):
     card(mib=15360, driver="535.1")
     found = rlvr("doctor", "--preset", "gsm8k", "--data", colours)
     assert found.code == 2
-    assert all(fix in found.out for fix in ("driver 580", "--preset gsm8k-small", "`cuda` extra", "unreachable"))
+    assert all(fix in found.out for fix in ("driver 580", "`cuda` extra", "unreachable"))
     assert "ok  packages" in found.out
 
 
