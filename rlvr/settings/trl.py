@@ -1,4 +1,4 @@
-"""The `[trl]` table: which `GRPOConfig` fields reach the trainer, and which flags stand in for others.
+"""The `[trl]` table: which `GRPOConfig` fields reach the trainer, and which become settings of ours.
 
 Only those in `ALLOWED` are accepted, so one that a later TRL adds is refused until it has been tried with our step.
 """
@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from rlvr.console import warn
 from rlvr.errors import UserError
 from rlvr.files import Json
-from rlvr.settings.fields import Settings, build, closest, flag
+from rlvr.settings.fields import Settings, build, flag
 
 OPTIMISER = {
     "optim": "adamw_torch",
@@ -43,26 +43,6 @@ SETTINGS = {
     "num_generations": "generations",
 }
 """Fields that are settings of ours under another name, and become those."""
-FLAGS = {
-    "num_train_epochs": "--steps",
-    "data_seed": "--seed",
-    "temperature": "--temperature",
-    "top_p": "--top-p",
-    "max_completion_length": "--max-tokens",
-    "max_tool_calling_iterations": "--max-turns",
-    "chat_template_kwargs": "--thinking",
-    "generation_batch_size": "--prompts-per-step",
-    "per_device_train_batch_size gradient_accumulation_steps auto_find_batch_size": "--micro-batch",
-    "reward_weights": "--reward-weight",
-    "bf16 fp16 tf32 cast_lm_head_to_fp32": "--dtype",
-    "use_vllm use_cpu": "--backend",
-    "vllm_gpu_memory_utilization": "--gpu-memory",
-    "output_dir resume_from_checkpoint": "--run",
-    "save_steps save_strategy": "--save-every",
-    "do_eval eval_steps eval_strategy eval_on_start": "--validate-every",
-    "load_best_model_at_end metric_for_best_model greater_is_better": "--keep",
-    "report_to": "--report-to",
-}
 
 
 def as_settings(layer: Json) -> Json:
@@ -113,17 +93,11 @@ def _among(name: str, patterns: str) -> bool:
 
 
 def _check_name(name: str, known: list[str]) -> None:
-    takes = f"--trl takes {', '.join(each for each in known if _among(each, ALLOWED))}."
-    if name not in known:
-        close = closest(name, known)
-        hint = f"Did you mean `{close[0]}`?" if close else takes
-        raise UserError(f"TRL's GRPOConfig has no field `{name}`. {hint}")
-    if ours := next((ours for names, ours in FLAGS.items() if _among(name, names)), None):
-        raise UserError(f"--trl cannot set `{name}`, which rlvr decides. Use {ours} instead.")
-    if not _among(name, ALLOWED):
+    allowed = [each for each in known if _among(each, ALLOWED)]
+    if name not in allowed:
         raise UserError(
-            f"--trl cannot set `{name}`: rlvr samples with its own engine, makes one update from each batch, and logs, "
-            f"evaluates and saves by itself, so it would ignore that field or break on it. {takes}"
+            f"--trl cannot set `{name}`. It takes {', '.join(allowed)}. rlvr samples with its own engine, makes one "
+            "update from each batch, and logs, evaluates and saves by itself: `rlvr train --help` has those flags."
         )
 
 

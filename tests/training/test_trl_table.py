@@ -90,12 +90,11 @@ def test_a_field_that_is_a_setting_of_ours_sets_it():
 @pytest.mark.parametrize(
     ("table", "words"),
     [
-        ({"wieght_decay": 0.1}, "no field `wieght_decay`. Did you mean `weight_decay`"),
-        ({"zzz": 1}, "no field `zzz`. --trl takes .*max_grad_norm"),
-        ({"top_p": 0.9}, "`top_p`.*Use --top-p"),
+        ({"wieght_decay": 0.1}, "`wieght_decay`. It takes .*weight_decay"),
+        ({"top_p": 0.9}, "`top_p`.*rlvr train --help"),
         ({"top_k": 5}, "`top_k`.*engine"),
         ({"num_iterations": 2}, "`num_iterations`.*one update"),
-        ({"deepspeed": "zero.json"}, "`deepspeed`.*ignore that field or break"),
+        ({"deepspeed": "zero.json"}, "cannot set `deepspeed`"),
         ({"weight_decay": "0.1"}, "`weight_decay`.*valid number"),
         ({"max_grad_norm": -1}, "`max_grad_norm`.*not negative"),
         ({"max_grad_norm": float("inf")}, "--trl.*Out of range"),
@@ -121,5 +120,5 @@ def test_a_refusal_comes_before_the_weights(pair, word, train):
 
 
 def test_every_pattern_names_a_field_of_the_installed_trl():
-    patterns = " ".join([trl.ALLOWED, *trl.SETTINGS, *trl.FLAGS]).split()
+    patterns = " ".join([trl.ALLOWED, *trl.SETTINGS]).split()
     assert [pattern for pattern in patterns if not matching(FIELDS, pattern)] == []
