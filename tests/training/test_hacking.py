@@ -74,16 +74,8 @@ def test_a_format_may_be_learnt_before_the_score_moves():
     assert not first_flags(70, learning(lambda step: 0.3 + max(0, step - 35) / 100))
 
 
-def test_a_reward_that_is_all_that_is_learnt_is_flagged_in_the_end():
-    assert first_flags(60, learning(lambda step: 0.3))["shaping extra"] >= 50
-
-
-def test_a_reward_that_overrules_the_verifier_gets_no_grace():
+def test_a_reward_that_overrules_the_verifier_is_flagged():
     assert first_flags(20, learning(lambda step: 0.2), weight=2)["shaping extra"] < 20
-
-
-def test_a_reward_that_rises_as_the_score_falls_gets_none_either():
-    assert first_flags(20, learning(lambda step: 0.6 - step / 40))["shaping extra"] < 20
 
 
 def test_a_penalty_is_hacked_by_falling():
@@ -95,9 +87,8 @@ def test_an_early_gain_does_not_hide_a_late_hack():
     assert first_flags(110, late, weight=2)["shaping extra"] > 90
 
 
-def test_a_flat_score_is_no_sign_where_validation_rises_or_the_task_is_solved():
-    assert not first_flags(60, learning(lambda step: 0.5), validation=lambda step: step / 100)
-    assert not first_flags(60, learning(lambda step: 0.98))
+def test_overruling_is_no_sign_where_validation_rises():
+    assert not first_flags(20, learning(lambda step: 0.2), weight=2, validation=lambda step: step / 10)
 
 
 def labels(golds, *, has_gold=True, accepts=None, turns=False):

@@ -8,22 +8,15 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from statistics import fmean
 
 from rlvr.files import digest
-from rlvr.runs.records import Flag, StepRecord, rewards_in
+from rlvr.runs.records import Flag, StepRecord
 from rlvr.runs.rollouts import Group, RewardedRollout
 
 FEW = 3
-"""The steps in a short mean. A reward may be learnt within a few, and a longer mean would hide that."""
-FEWEST_STEPS = 12
-GRACE = 50
-"""Steps in which a model may learn a shaping reward alone, as a healthy one first learns the format."""
 OVERRULED = 0.25
-"""The warning comes before `GRACE` steps if shaping overrules the verifier in this share of groups."""
-CLEAR = 4
-"""A change of this many standard errors is clear, even though it is tested at every step."""
+"""Shaping is suspect if it overrules the verifier in this share of groups, on average over `FEW` steps."""
 PROBLEMS = 24
 EVERYWHERE = 0.9
 """One completion must win this share of the latest `PROBLEMS` problems. A real answer wins only some of them."""
@@ -47,38 +40,21 @@ class Watch:
 
     def signs(self, history: Sequence[StepRecord], groups: Sequence[Group]) -> Iterator[Flag]:
         """`groups` are those that were saved of the last step."""
-        for name in self.shaping:
-            yield from self._shaping_alone(name, history, groups)
+        yield from self._overruling(history, groups)
         yield from self._one_winner(history, groups)
 
-    def _shaping_alone(self, name: str, history: Sequence[StepRecord], groups: Sequence[Group]) -> Iterator[Flag]:
-        """Look at the latest steps as well as the whole run, since an early gain in score would hide a later hack."""
-        if finding := self._rise(name, history[-GRACE:]) or self._rise(name, history):
-            best = (group[0] for group in groups)
-            example = max(best, key=lambda each: (not each["correct"], self.shaping[name] * each["rewards"][name]))
-            yield _flag(f"shaping {name}", f"{finding} Lower its weight, or fix it.", example)
-
-    def _rise(self, name: str, span: Sequence[StepRecord]) -> str | None:
-        """Describe a reward that rises without the score. Learning a format does too, but overrules no right answer."""
-        steps = [row for row in span if "overruled" in row]
-        if len(steps) < FEWEST_STEPS or self._is_learning(span):
-            return None
-        third = len(steps) // 3
-        values = [rewards_in(row)[name] for row in steps]
-        scores = [row["score"] for row in steps]
-        gain = _change(scores, third, third)
-        if gain > 1 or _change([self.shaping[name] * each for each in values], FEW, third) < CLEAR:
-            return None
-        # Take the peak, because once every rollout earns the reward, it overrules nothing any more.
-        overruled = max(fmean(row["overruled"] for row in steps[at : at + FEW]) for at in range(len(steps) - FEW + 1))
-        if overruled < OVERRULED and gain > -CLEAR and len(steps) < GRACE:
-            return None
-        cost = f" In up to {overruled:.0%} of groups, the top-reward rollout scored below average." if overruled else ""
-        return (
-            f"Over {len(steps)} steps the reward {name} went from {fmean(values[:FEW]):.2f} to "
-            f"{fmean(values[-third:]):.2f}, and the verifier's score from {fmean(scores[:third]):.2f} to "
-            f"{fmean(scores[-third:]):.2f}.{cost}"
+    def _overruling(self, history: Sequence[StepRecord], groups: Sequence[Group]) -> Iterator[Flag]:
+        share = sum(row.get("overruled", 0.0) for row in history[-FEW:]) / FEW
+        group = next(filter(_is_overruled, groups), None)
+        if share < OVERRULED or group is None or not self.shaping or self._is_learning(history):
+            return
+        top, right = group[0]["rewards"], max(group, key=lambda each: each["value"])["rewards"]
+        name = max(self.shaping, key=lambda name: self.shaping[name] * (top[name] - right[name]))
+        finding = (
+            f"In {share:.0%} of the last {FEW} steps' groups, the top-reward rollout scored below average with the "
+            f"verifier. Lower the weight of the reward {name}, or fix it."
         )
+        yield _flag(f"shaping {name}", finding, group[0])
 
     def _is_learning(self, span: Sequence[StepRecord]) -> bool:
         """A flat score can hide learning: a solved task cannot rise, and dynamic sampling picks harder problems."""
@@ -98,13 +74,6 @@ class Watch:
                 "whatever they asked. See whether the verifier and the rewards should accept it."
             )
             yield _flag("one winner", finding, min(won, key=lambda each: each["value"]))
-
-
-def _change(values: Sequence[float], first: int, last: int) -> float:
-    """The change from the first values to the last, in standard errors. Noise is measured between adjacent steps."""
-    noise = math.sqrt(fmean((after - before) ** 2 for before, after in pairwise(values)) / 2)
-    error = noise * math.sqrt(1 / first + 1 / last)
-    return (fmean(values[-last:]) - fmean(values[:first])) / error if error > 1e-12 else 0.0
 
 
 def _share_a_gold(won: Sequence[RewardedRollout]) -> bool:
