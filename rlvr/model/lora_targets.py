@@ -38,21 +38,12 @@ def modules_of(keys: Iterable[str]) -> list[str]:
 
 def describe_targets(model: Model, targets: list[str]) -> str:
     """One line that says what is adapted and what stays frozen."""
-    skeleton = model.skeleton()
-    prefix, blocks = decoder_blocks(model, skeleton)
+    prefix, blocks = decoder_blocks(model, model.skeleton())
     adapted = {name.removeprefix(f"{prefix}.").partition(".")[0] for name in targets if name.startswith(f"{prefix}.")}
     kinds = dict.fromkeys(name.rpartition(".")[2] for name in targets)
-    others = [name for name, _ in skeleton.named_modules() if name not in targets]
-    frozen = {
-        "the embeddings, the norms and the output layer": True,
-        f"the other {len(blocks) - len(adapted)} layer(s)": len(adapted) < len(blocks),
-        "the experts and their routers": any(name.endswith(".experts") for name in others),
-        "the state-space mixers, apart from in_proj": any(_is_bypassed(name, skeleton) for name in others),
-        "the vision and audio encoders, which text does not use": model.config.get_text_config() is not model.config,
-    }
     return (
         f"LoRA adapts {', '.join(kinds)} in {len(adapted)} of {len(blocks)} layers. "
-        f"Frozen: {'; '.join(part for part, present in frozen.items() if present)}."
+        "Frozen: all else, such as the embeddings, the norms and any routed experts or vision and audio encoders."
     )
 
 
