@@ -19,7 +19,6 @@ from rlvr.settings.fields import ModelSettings, Settings, only
 from rlvr.task import splits_of
 from rlvr.training.backends import choose_backend
 from rlvr.training.memory import check_weights_fit
-from rlvr.training.start import find_start, open_start
 
 
 @takes(DoctorOptions)
@@ -41,8 +40,6 @@ def doctor(options: DoctorOptions) -> Json:
         _examine("model", lambda: _model(settings)),
         _examine("data", lambda: _data(settings)),
     ]
-    if settings.start_adapter:
-        checks.append(_examine("adapter", lambda: _start(settings, job.run)))
     if job.options.smoke and all(check["ok"] for check in checks):
         checks.append(_examine("smoke test", lambda: _smoke(job)))
     return {"ok": all(check["ok"] for check in checks), "checks": checks}
@@ -114,12 +111,6 @@ def _packages() -> str:
 def _model(settings: Settings) -> str:
     model = open_model(settings)
     return f"{model.name} at {model.revision[:10]}, context {model.context}"
-
-
-def _start(settings: Settings, run: Run | None) -> str:
-    path = find_start(str(settings.start_adapter), run)
-    open_start(path, open_model(settings), choose_backend(settings))
-    return f"training starts from {path}: rank {settings.rank}, alpha {settings.alpha}"
 
 
 def _data(settings: Settings) -> str:
