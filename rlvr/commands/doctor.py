@@ -24,13 +24,7 @@ from rlvr.training.memory import check_weights_fit
 @takes(DoctorOptions)
 def doctor(options: DoctorOptions) -> Json:
     """Check this machine, and say what to fix."""
-    try:
-        job = resolve(options)
-    except UserError:
-        gpu = _examine("gpu", lambda: _gpu(options.backend))  # a broken driver also makes `resolve` fail
-        if gpu["ok"]:
-            raise
-        return {"ok": False, "checks": [gpu]}
+    job = resolve(options)
     settings = job.settings
     checks = [
         _examine("gpu", lambda: _gpu(settings.backend)),

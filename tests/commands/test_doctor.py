@@ -79,7 +79,7 @@ def test_a_gpu_never_falls_back_to_the_cpu_in_silence(card, rlvr, recipe, run):
 def test_a_broken_driver_is_not_taken_for_no_gpu(card, rlvr):
     card(status=9)
     rlvr("train").fails_with("Repair the NVIDIA driver")
-    assert "FIX gpu" in rlvr("doctor").out
+    rlvr("doctor").fails_with("Repair the NVIDIA driver")
 
 
 def test_each_fault_comes_with_its_fix(card, rlvr, colours, offline):
