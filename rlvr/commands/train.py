@@ -113,17 +113,10 @@ def _new_record(job: Job[TrainOptions], backend: str, plan: Plan, kept: KeptProb
 def _fail_if_in_trouble(run: Run) -> None:
     finished = run.read()["finished"] if hardware.rank() == 0 else None
     if finished and finished.get("stopped") in TROUBLES:
-        scores = {row["step"]: row["validation"] for row in run.history() if "validation" in row}
-        step = finished["adapter_step"]
-        score = (
-            f", which scored {scores[step]:.1%} on validation against {scores[0]:.1%} at first"
-            if step in scores
-            else ""
-        )
         raise UserError(
             f"Training stopped at step {finished['steps']}, for the reason in the warning above. {run.lora} holds the "
-            f"weights of step {step}{score}. `rlvr eval` measures them. To go on "
-            "regardless, pass --on-trouble warn."
+            f"weights of step {finished['adapter_step']}. `rlvr eval` measures them. To go on regardless, pass "
+            "--on-trouble warn."
         )
 
 
