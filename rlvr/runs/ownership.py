@@ -17,8 +17,6 @@ from rlvr.runs.figures import KINDS
 
 LOG = ".written.jsonl"
 PROMPT_FILE = "prompt.json"
-SECTOR = 512
-"""Weights that differ from a checkpoint's in no more bytes than this are a damaged copy of them."""
 RECORD = r'^{\s*"format": \d+,\s*"command": '
 PAGE = r"<title>.* · rlvr (report|compare)</title>"
 CARD = r"tags: \[grpo, rlvr\]|- generated_from_trainer"
@@ -145,7 +143,6 @@ def _logged(run: Path, path: Path) -> set[str]:
 
 def _holds_our_adapter(run: Path, folder: Path) -> bool:
     """The log decides if it can. Formats 1 and 2 have none, so the checkpoints and the record are asked next."""
-    import numpy as np
     from safetensors import SafetensorError, deserialize
 
     if not (folder / WEIGHTS).is_file():
@@ -157,10 +154,8 @@ def _holds_our_adapter(run: Path, folder: Path) -> bool:
         deserialize(weights)
     except SafetensorError:  # damaged
         return True
-    for path in run.glob(f"checkpoints/checkpoint-*/{WEIGHTS}"):
-        held, saved = np.frombuffer(weights, np.uint8), np.fromfile(path, np.uint8)
-        if len(held) == len(saved) and np.count_nonzero(held != saved) <= SECTOR:
-            return True
+    if any(path.read_bytes() == weights for path in run.glob(f"checkpoints/checkpoint-*/{WEIGHTS}")):
+        return True
     with suppress(OSError, ValueError, KeyError):
         record = json.loads((run / "run.json").read_bytes())
         if folder.name == "start":

@@ -52,12 +52,19 @@ def test_every_cut_file_is_read_from_its_copy_and_written_again_by_training(rlvr
     "spoil",
     [
         lambda run: cut(run.lora / CONFIG),
-        lambda run: (run.lora / WEIGHTS).write_bytes((run.lora / WEIGHTS).read_bytes()[:-4] + bytes(4)),
         lambda run: run.metrics.write_text("".join(run.metrics.read_text().splitlines(keepends=True)[:-1])),
     ],
 )
 def test_damage_that_is_harder_to_see_is_mended_too(spoil, rlvr, trained, copy, again):
     spoil(copy)
+    assert rlvr(*again).code == 0
+    assert contents(copy)[1:] == contents(Run(trained))[1:]
+
+
+def test_readable_weights_with_other_bytes_are_published_again_once_moved_away(rlvr, trained, copy, again):
+    (copy.lora / WEIGHTS).write_bytes((copy.lora / WEIGHTS).read_bytes()[:-4] + bytes(4))
+    rlvr(*again).fails_with(WEIGHTS, "Move it away")
+    copy.lora.rename(copy.path / "changed")
     assert rlvr(*again).code == 0
     assert contents(copy)[1:] == contents(Run(trained))[1:]
 
