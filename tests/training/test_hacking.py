@@ -83,8 +83,8 @@ def test_a_penalty_is_hacked_by_falling():
 
 
 def test_an_early_gain_does_not_hide_a_late_hack():
-    late = learning(lambda step: min(0.6, step / 60), lambda step: (step - 90) / 10)
-    assert first_flags(110, late, weight=2)["shaping extra"] > 90
+    late = learning(lambda step: 0.2, lambda step: (step - 90) / 10)
+    assert first_flags(110, late, weight=2, validation=lambda step: min(0.6, step / 50))["shaping extra"] > 90
 
 
 def test_overruling_is_no_sign_where_validation_rises():

@@ -17,6 +17,8 @@ from rlvr.runs.rollouts import Group, RewardedRollout
 FEW = 3
 OVERRULED = 0.25
 """Shaping is suspect if it overrules the verifier in this share of groups, on average over `FEW` steps."""
+RECENT = 50
+"""Only learning within this many steps excuses it, since an early gain would hide a later hack."""
 PROBLEMS = 24
 EVERYWHERE = 0.9
 """One completion must win this share of the latest `PROBLEMS` problems. A real answer wins only some of them."""
@@ -44,9 +46,10 @@ class Watch:
         yield from self._one_winner(history, groups)
 
     def _overruling(self, history: Sequence[StepRecord], groups: Sequence[Group]) -> Iterator[Flag]:
-        share = sum(row.get("overruled", 0.0) for row in history[-FEW:]) / FEW
+        shares = [row["overruled"] for row in history[-FEW:] if "overruled" in row]
+        share = fmean(shares) if len(shares) == FEW else 0.0
         group = next(filter(_is_overruled, groups), None)
-        if share < OVERRULED or group is None or not self.shaping or self._is_learning(history):
+        if share < OVERRULED or group is None or not self.shaping or self._is_learning(history[-RECENT:]):
             return
         top, right = group[0]["rewards"], max(group, key=lambda each: each["value"])["rewards"]
         name = max(self.shaping, key=lambda name: self.shaping[name] * (top[name] - right[name]))
