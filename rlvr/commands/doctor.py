@@ -28,7 +28,6 @@ def doctor(options: DoctorOptions) -> Json:
     settings = job.settings
     checks = [
         _examine("gpu", lambda: _gpu(settings.backend)),
-        _examine("memory", lambda: _memory(job.preset, settings)),
         _examine("back end", lambda: _backend(settings)),
         _examine("packages", _packages),
         _examine("model", lambda: _model(settings)),
@@ -65,13 +64,6 @@ def _unfit_for_cuda_wheels(gpu: hardware.Gpu) -> str | None:
     return None
 
 
-def _memory(preset: str, settings: Settings) -> str:
-    if not hardware.gpus():
-        return f"preset {preset}" + ("" if preset == "demo" else " is meant for a GPU and would take days here")
-    check_weights_fit(open_model(settings), settings.backend)
-    return "only the size of the weights is checked; --smoke tries a whole step"
-
-
 def _backend(settings: Settings) -> str:
     trains, evaluates = choose_backend(settings), evaluation_backend(settings)
     return f"{trains} trains and {evaluates} evaluates, on {hardware.torch_device()}"
@@ -104,6 +96,7 @@ def _packages() -> str:
 
 def _model(settings: Settings) -> str:
     model = open_model(settings)
+    check_weights_fit(model, settings.backend)
     return f"{model.name} at {model.revision[:10]}, context {model.context}"
 
 

@@ -45,19 +45,19 @@ def test_a_run_keeps_its_model_until_it_is_replaced(flags, model, card, rlvr, ru
     assert f"{model} on " in rlvr("train", "--backend", "transformers", *flags).err
 
 
-def test_weights_that_cannot_fit_are_refused_without_being_read(card, rlvr, recipe, guesser, tmp_path):
+def test_weights_that_cannot_fit_are_refused_without_being_read(card, rlvr, colours, guesser, tmp_path):
     shutil.copytree(guesser, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     card(mib=0.01)
-    refused = rlvr("train", *recipe, "--model", tmp_path / "model", "--backend", "transformers")
+    refused = rlvr("train", "--data", colours, "--model", tmp_path / "model", "--backend", "transformers")
     refused.fails_with("the weights alone take", "--load-in-4bit")
 
 
-def test_4_bit_weights_without_their_package_are_refused(card, rlvr, offline):
+def test_4_bit_weights_without_their_package_are_refused(card, rlvr, recipe):
     card()
-    rlvr("train", "--backend", "transformers", "--load-in-4bit").fails_with("pip install bitsandbytes")
+    rlvr("train", *recipe, "--backend", "transformers", "--load-in-4bit").fails_with("pip install bitsandbytes")
 
 
-@pytest.mark.parametrize(("mib", "verdict"), [(8192, "ok  memory"), (0.01, "FIX memory")])
+@pytest.mark.parametrize(("mib", "verdict"), [(8192, "ok  model"), (0.01, "FIX model")])
 def test_the_doctor_says_whether_the_weights_fit(mib, verdict, card, rlvr, guesser):
     card(mib)
     assert verdict in rlvr("doctor", "--backend", "transformers", "--model", guesser).out
