@@ -233,20 +233,14 @@ def _saved_vocabulary(files: AdapterFiles, tensors: Json, model: Model, skeleton
     """The number of rows in the adapter's own embeddings, if any. They must be able to replace the model's."""
     names = {module: name for name, module in skeleton.named_modules()}
     first, last = skeleton.get_input_embeddings(), skeleton.get_output_embeddings()
-    saved: dict[str, int] = {}
-    sizes: set[int] = set()
-    for name in (names[first], names[last]):
-        for key, tensor in tensors.items():
-            if not key.startswith(f"{_PEFT}{name}."):
-                continue
-            if key.endswith(".lora_embedding_A"):
-                sizes.add(tensor.shape[1])
-            elif key.endswith(".lora_B.weight"):
-                sizes.add(len(tensor))
-            elif key.endswith(".weight") and ".lora_" not in key:
-                saved[name] = len(tensor)
+    saved = {
+        name: len(tensor)
+        for name in (names[first], names[last])
+        for key, tensor in tensors.items()
+        if key.startswith(f"{_PEFT}{name}.") and key.endswith(".weight") and ".lora_" not in key
+    }
     usual = first.num_embeddings
-    rows = max({*sizes, *saved.values()} - {usual}, default=usual)
+    rows = max(set(saved.values()) - {usual}, default=usual)
     resized = f"The adapter in {files.path} was trained with embeddings resized from {usual} to {rows} rows"
     # `modules_to_save` makes a copy of a layer, which is tied to no other.
     tied = first.weight is last.weight and not files.config.get("modules_to_save")
@@ -293,6 +287,8 @@ def _check_tensors(files: AdapterFiles, tensors: Json, lora: Json, model: Model,
     def fits(key: str, tensor: Any) -> bool:
         if key in stacked:
             return tensor.shape == stacked[key]
+        if key.endswith(".lora_embedding_A"):
+            return tensor.shape[1:] == shapes.get(f"{modules_of([key])[0]}.weight", ())[:1]
         if key not in lora:
             name = key.removeprefix(_PEFT).replace(".base_layer", "")
             return shapes.get(name, tensor.shape) == tensor.shape

@@ -50,7 +50,7 @@ def test_transformers_serves_it_as_peft_does_and_vllm_names_the_cause(base, opti
     [
         ({"vocabulary": TOKENS - 5}, "nothing", f"too few for the {TOKENS} tokens"),
         ({"vocabulary": TOKENS + 3}, "lm_head", "does not hold the resized lm_head"),
-        ({"vocabulary": TOKENS + 3, "target_modules": BOTH_ENDS}, "base_layer", f"from {TOKENS} to {TOKENS + 3} rows"),
+        ({"vocabulary": TOKENS + 3, "target_modules": BOTH_ENDS}, "base_layer", "fits no layer"),
         ({}, "1.mlp.up_proj.lora_A", "lacks .*up_proj.lora_A"),
     ],
 )
