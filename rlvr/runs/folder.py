@@ -140,24 +140,18 @@ class Run:
             write_bytes(self.spare_record, self.record.read_bytes())
 
     def history(self) -> list[StepRecord]:
-        """Each step's metrics, from `metrics.jsonl`, or from the latest checkpoint if that file has lost some."""
-        fix = "Delete it, and a checkpoint's copy will be used."
+        """Each step's metrics, from `metrics.jsonl`, or from a finished run's last checkpoint if some are lost."""
         try:
             rows = read_rows(self.metrics) if self.metrics.exists() else []
-            whole = True
         except UserError:
-            rows, whole = read_whole_rows(self.metrics), False
-        logged = validated(list[StepRecord], rows, self.metrics, fix)
+            rows = read_whole_rows(self.metrics)
+            _warn_once(f"{self.metrics} is damaged after row {len(rows)}. Repeating the training command restores it.")
         finished = self.read()["finished"] if self.exists else None
-        if whole and not (finished and _last_step(logged) < finished["steps"]):
-            return logged
-        sealed = self._sealed_history()
-        if _last_step(sealed) > _last_step(logged):
-            _warn_once(f"{self.metrics} is damaged, so the copy in a checkpoint is used.")
-            return sealed
-        if not whole:
-            _warn_once(f"{self.metrics} is damaged, so it is read only up to step {_last_step(logged)}.")
-        return logged
+        if finished and not any(row.get("step") == finished["steps"] for row in rows):
+            with suppress(UserError, OSError, KeyError):
+                rows = read_json(self.checkpoints / f"checkpoint-{finished['steps']}" / SEAL)["history"]
+                _warn_once(f"{self.metrics} has lost steps, so the copy in the last checkpoint is used.")
+        return validated(list[StepRecord], rows, self.metrics, "Delete it, and a checkpoint's copy will be used.")
 
     @property
     def is_ours(self) -> bool:
@@ -217,15 +211,3 @@ class Run:
             raise UserError(f"{self.record} is damaged. {self.without_record}") from None
         _warn_once(f"{self.record} is damaged, so {self.spare_record} is used.")
         return spare
-
-    def _sealed_history(self) -> list[StepRecord]:
-        """The longest history in a checkpoint. A resume may have lowered --steps, so none beyond that counts."""
-        last, histories = self.read()["settings"]["steps"], []
-        for seal in self.seals:
-            with suppress(UserError, OSError):
-                histories.append(validated(list[StepRecord], read_json(seal).get("history"), seal, ""))
-        return max((each for each in histories if _last_step(each) <= last), key=_last_step, default=[])
-
-
-def _last_step(history: list[StepRecord]) -> int:
-    return history[-1].get("step", 0) if history else 0
