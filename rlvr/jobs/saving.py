@@ -24,8 +24,6 @@ from rlvr.settings.fields import DataSettings, ModelSettings, Role, Settings, as
 from rlvr.task import Task
 from rlvr.types import Problem
 
-MOST_FILES, MOST_BYTES = 1000, 2**30
-"""The limits on one source. Every view hashes the files again, so a larger source is not checked for changes."""
 _SOURCES = "other", "text", "choices", "corpus"
 """The options, besides the data, that name something to read."""
 
@@ -175,6 +173,4 @@ def _data_files(job: Job[Any], sources: Any, problems: Sequence[Problem] | None)
     output = (job.run.path if job.run else job.evals).resolve()
     for source in several(sources):
         found = local_files(source, problems)
-        files = [file for file in found if file == Path(str(source)) or not file.is_relative_to(output)]
-        if len(files) <= MOST_FILES and sum(file.stat().st_size for file in files) <= MOST_BYTES:
-            yield from files
+        yield from (file for file in found if file == Path(str(source)) or not file.is_relative_to(output))
