@@ -47,7 +47,7 @@ def test_a_plateau_ends_a_run_that_has_a_time_limit(rlvr, recipe, validations):
 def test_a_collapse_stops_the_run_and_keeps_its_best_weights(rlvr, recipe, validations, steps):
     validations += [0.5, 0.9, 0.8, 0.7, 0.0]
     outcome = rlvr("train", *recipe, *SMALL, "--steps", steps)
-    outcome.fails_with("stopped at step 4", "step 1, which scored 90.0%")
+    outcome.fails_with("stopped at step 4", "weights of step 1")
     assert "collapsed: validation fell from 90% to 0%" in outcome.err
     assert weights(RUN.lora) == weights(checkpoints.folder(RUN, 1))
     assert "has not finished" not in rlvr("eval", "--limit", 4).err
