@@ -25,8 +25,6 @@ T = TypeVar("T")
 PROBE = "Question: Mia has 12 apples and gives 5 away. How many are left?\n<reasoning>12 - 5 = 7</reasoning><answer>7"
 SAME = 1e-5
 """Log-probabilities that differ by no more than this count as equal."""
-FULL_BATCH = 64
-"""A smaller batch takes as long as its longest completion, and says little about the pace."""
 
 
 @dataclass(frozen=True)
@@ -156,36 +154,27 @@ class Budget:
     """A limit on time."""
 
     deadline: float = math.inf
-    pace: float = 0.0
-    """Seconds per completion in the fastest full batch. Optimism costs little, since interrupted work is saved."""
 
     def end_in(self, seconds: float) -> None:
         self.deadline = monotonic() + seconds
 
-    def require(self, seconds: float = 0.0, completions: int = 0) -> None:
-        needed, left = seconds + completions * self.pace, self.deadline - monotonic()
+    def require(self, seconds: float = 0.0) -> None:
+        left = self.deadline - monotonic()
         if left <= 0:
             raise OutOfTime("The time had run out.")
-        if needed > left:
-            raise OutOfTime(f"It needs about {duration(needed)} or more, and {duration(left)} were left.")
+        if seconds > left:
+            raise OutOfTime(f"It needs about {duration(seconds)} or more, and {duration(left)} were left.")
 
 
 class Paced:
-    """An engine that starts no batch which will not fit the budget, and stops one that overruns it."""
+    """An engine that stops at the budget's deadline. The completions that it has finished by then are saved."""
 
     def __init__(self, engine: Engine, budget: Budget) -> None:
         self._engine, self._budget, self.longest_query = engine, budget, engine.longest_query
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Iterator[tuple[int, Sample]]:
-        budget, timed = self._budget, len(requests) >= FULL_BATCH
-        budget.require(completions=len(requests))
-        if timed:  # Load the weights first, so that loading does not count towards the pace.
-            token = requests[0].prompt[:1]
-            list(self._engine.score([Query(token, token)], requests[0].adapter))
-        started = monotonic()
-        yield from self._in_time(self._engine.generate(requests, decoding), len(requests))
-        if timed:
-            budget.pace = min(budget.pace or math.inf, (monotonic() - started) / len(requests))
+        self._budget.require()
+        return self._in_time(self._engine.generate(requests, decoding), len(requests))
 
     def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
         self._budget.require()

@@ -3,8 +3,6 @@
 import pytest
 
 from rlvr.data.readers import hub
-from rlvr.evaluation.arms import Budget, OutOfTime, Paced
-from rlvr.model import Decoding, Request, Sample
 from rlvr.model.transformers.engine import TransformersEngine
 
 
@@ -36,34 +34,6 @@ def test_what_does_not_fit_is_not_run_and_more_time_resumes(rlvr, run, clock):
     longer = audit(1)
     assert "not run" not in [longer[name]["status"] for name in ("baseline", "memorised", "sharpening")]
     assert len(set(clock)) == len(clock)
-
-
-def test_a_batch_that_would_overrun_is_not_begun(monkeypatch):
-    class Engine:
-        """Takes a minute to load, and then a second a completion."""
-
-        longest_query, now, loaded = 9, 0, False
-
-        def score(self, queries, adapter):
-            self.now, self.loaded = self.now + (0 if self.loaded else 60), True
-            return iter(())
-
-        def generate(self, requests, decoding):
-            self.score((), None)
-            self.now += len(requests)
-            return enumerate(Sample(()) for _ in requests)
-
-    engine, budget = Engine(), Budget()
-    monkeypatch.setattr("rlvr.evaluation.arms.monotonic", lambda: engine.now)
-    budget.end_in(240)
-
-    def decode(n):
-        return list(Paced(engine, budget).generate([Request((1,))] * n, Decoding(1, ())))
-
-    decode(100)
-    with pytest.raises(OutOfTime, match="85 s or more, and 80 s were left"):
-        decode(85)
-    assert len(decode(75)) == 75
 
 
 def test_data_on_a_hub_that_is_out_of_reach_costs_only_its_checks(rlvr, run, monkeypatch, tmp_path):

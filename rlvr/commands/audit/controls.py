@@ -186,9 +186,9 @@ class _ControlRun:
         return sample_base(plan.task, weights, settings, plan.problems, total, group)
 
     def _require_time(self) -> None:
-        """Training is never stopped part way, so it starts only if the run's own time and an evaluation would fit."""
+        """Training is never stopped part way, so it starts only if the run's own training time would fit."""
         seconds = [row["seconds"] for row in self.audited.history() if "seconds" in row]
-        self.evidence.budget.require(sum(seconds[: self.recipe["steps"]]), len(self.evidence.problems))
+        self.evidence.budget.require(sum(seconds[: self.recipe["steps"]]))
 
     def _before_training(self) -> None:
         self._require_time()
