@@ -9,14 +9,13 @@ from statistics import fmean
 
 from rlvr import hardware
 from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, is_mostly_gone
-from rlvr.commands.passk import DRAWS, draw, measure_passk, sampled_problems
+from rlvr.commands.passk import DRAWS, draw
 from rlvr.console import note
-from rlvr.data.selection import clusters_of
+from rlvr.data.selection import clusters_of, spread
 from rlvr.errors import UserError
 from rlvr.evaluation.arms import OutOfTime
 from rlvr.evaluation.lift import paired, rows_by_problem
-from rlvr.files import Json
-from rlvr.jobs.options import AuditOptions, PassAtKOptions
+from rlvr.jobs.options import AuditOptions
 from rlvr.jobs.resolve import Job
 from rlvr.model import evaluation_backend
 from rlvr.reporting.metrics import interval, percent, points
@@ -88,21 +87,20 @@ def sharpening(evidence: Evidence) -> Finding:
     if not evidence.job.settings.temperature:
         raise UserError("At temperature 0 every try is the same. Set another in a --config file.")
     task, weights, largest_k = evidence.task, evidence.weights, evidence.job.options.samples or LARGEST_K
-    job = _passk_job(evidence)
-    problems = sampled_problems(task, job.options)
+    temperature = min(evidence.job.settings.temperature, HIGHEST_TEMPERATURE)
+    settings = evidence.job.settings.model_copy(update={"temperature": temperature})
+    # The start of a sorted test set is too easy to show a gap.
+    problems = spread(evidence.problems, SAMPLED_PROBLEMS)[:SAMPLED_PROBLEMS]
 
     def draw_more(arm: ArmName, unsolved: Sequence[int], draws: range) -> list[list[Attempt]]:
         note(f"Up to k = {draws.stop}, on the {len(unsolved)} problems that {arm} has not solved")
         adapter = weights.adapter if arm == "tuned" else weights.start
-        return draw(weights, adapter, task, [problems[at] for at in unsolved], job.settings, draws)
+        return draw(weights, adapter, task, [problems[at] for at in unsolved], settings, draws)
 
     def refine(evidence: Evidence) -> Finding:
-        majority = None
         with suppress(OutOfTime):  # Running out of time only lowers k.
             tries.deepen(largest_k, _completion_limit(evidence.job))
-        with suppress(OutOfTime):  # The report's curve and the vote need the first draws of every problem.
-            majority = measure_passk(job, task, weights)["base"]["majority"]
-        return sharpening_verdict(evidence.lift, tries, majority)
+        return sharpening_verdict(evidence.lift, tries)
 
     tries = Tries(draw_more, len(problems), clusters_of(problems, task.cluster_column))
     try:
@@ -110,17 +108,15 @@ def sharpening(evidence: Evidence) -> Finding:
     except OutOfTime:
         if not tries.k:
             raise
-    return replace(sharpening_verdict(evidence.lift, tries, None), refine=refine)
+    return replace(sharpening_verdict(evidence.lift, tries), refine=refine)
 
 
-def sharpening_verdict(headline: Estimate, tries: Tries, majority: float | None) -> Finding:
+def sharpening_verdict(headline: Estimate, tries: Tries) -> Finding:
     k, gap = tries.k, tries.gap(tries.k)
     scores = " to ".join(percent(tries.share(arm, k)) for arm in ARMS)
     figure = f"pass@{k} {scores} ({interval(gap.ci)}) on {tries.n} problems"
     if k > 1:
         figure += f"; the gap was {points(tries.gap(k // 2).value)} at k = {k // 2}"
-    if majority is not None:
-        figure += f"; the base's majority vote {percent(majority)}"
     if gap.value <= 0 or (is_mostly_gone(headline, gap) and not is_gain(gap)):
         many = "more" if gap.value < 0 else "about as many"
         sentence = f"By k = {k} the base solves {many}, so training at most made its right answers likelier."
@@ -141,16 +137,6 @@ def _completion_limit(job: Job[AuditOptions]) -> float:
     """The limit is a count and not a time, so that the same command gives the same verdict."""
     fast = hardware.gpus() and evaluation_backend(job.settings) == "vllm"
     return math.inf if fast or job.options.budget or job.options.samples else SLOW_COMPLETIONS
-
-
-def _passk_job(evidence: Evidence) -> Job[PassAtKOptions]:
-    samples, n = evidence.job.options.samples, min(len(evidence.problems), SAMPLED_PROBLEMS)
-    changes: Json = {"limit": n, "samples": min(samples, DRAWS) if samples else None}
-    if n < len(evidence.problems):  # The start of a sorted test set is too easy to show a gap.
-        changes["spread"] = True
-    if evidence.job.settings.temperature > HIGHEST_TEMPERATURE:
-        changes["temperature"] = HIGHEST_TEMPERATURE
-    return evidence.job_for(PassAtKOptions, **changes)
 
 
 def _solved_within(k: int, attempts: Sequence[Attempt]) -> bool:
