@@ -32,7 +32,7 @@ class Check(NamedTuple):
 
 
 def list_checks(job: Job[AuditOptions]) -> list[Check]:
-    """Every check, the most informative first. A --budget is spent in this order."""
+    """Every check, the most informative first. A --budget is spent in this order, except on sharpening."""
     return [
         Check("noise", "Noise", headline.noise),
         Check("format", "Format or truncation", headline.format_or_truncation),
@@ -67,21 +67,15 @@ def audit(options: AuditOptions) -> Audit:
     else:
         if job.options.budget:  # The deadline is set after the headline lift is measured, since every check needs it.
             budget.end_in(60 * job.options.budget - (time.time() - job.started))
-        findings = _run_checks(checks, evidence)
+        # Sharpening takes all the time that is left, so it runs last.
+        done = {check: _run_check(check, evidence) for check in sorted(checks, key=lambda c: c.name == "sharpening")}
+        findings = [done[check] for check in checks]
     rows = [
         AuditCheck(name=each.name, doubt=each.title, status=found.status, figure=found.figure, sentence=found.sentence)
         for each, found in zip(checks, findings, strict=True)
     ]
     figures: Audit = {"checks": rows, "summary": _summary(findings)}
     return save(job, "audit", figures, rows, weights, task)
-
-
-def _run_checks(checks: Sequence[Check], evidence: Evidence) -> list[Finding]:
-    findings = [_run_check(check, evidence) for check in checks]
-    return [
-        _run_check(Check(check.name, f"{check.title}, further", found.refine), evidence) if found.refine else found
-        for check, found in zip(checks, findings, strict=True)
-    ]
 
 
 def _run_check(check: Check, evidence: Evidence) -> Finding:

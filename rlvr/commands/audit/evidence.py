@@ -1,6 +1,5 @@
 """What every check is given, what it returns, and the rule by which most of them decide."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,8 +51,6 @@ class Finding:
     status: Status
     figure: str
     sentence: str
-    refine: Callable[[Evidence], "Finding"] | None = None
-    """Open-ended work that gives a better finding. It runs once every other check has had its turn."""
 
 
 def not_run(reason: str) -> Finding:

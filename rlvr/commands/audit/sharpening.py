@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
 from rlvr import hardware
 from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, is_mostly_gone
-from rlvr.commands.passk import DRAWS, draw
+from rlvr.commands.passk import draw
 from rlvr.console import note
 from rlvr.data.selection import clusters_of, spread
 from rlvr.errors import UserError
@@ -83,7 +81,6 @@ class Tries:
 
 
 def sharpening(evidence: Evidence) -> Finding:
-    """Take the first few draws at once, and leave the rest until the other checks have had their turn."""
     if not evidence.job.settings.temperature:
         raise UserError("At temperature 0 every try is the same. Set another in a --config file.")
     task, weights, largest_k = evidence.task, evidence.weights, evidence.job.options.samples or LARGEST_K
@@ -97,18 +94,13 @@ def sharpening(evidence: Evidence) -> Finding:
         adapter = weights.adapter if arm == "tuned" else weights.start
         return draw(weights, adapter, task, [problems[at] for at in unsolved], settings, draws)
 
-    def refine(evidence: Evidence) -> Finding:
-        with suppress(OutOfTime):  # Running out of time only lowers k.
-            tries.deepen(largest_k, _completion_limit(evidence.job))
-        return sharpening_verdict(evidence.lift, tries)
-
     tries = Tries(draw_more, len(problems), clusters_of(problems, task.cluster_column))
     try:
-        tries.deepen(min(DRAWS, largest_k), _completion_limit(evidence.job))
-    except OutOfTime:
+        tries.deepen(largest_k, _completion_limit(evidence.job))
+    except OutOfTime:  # Running out of time only lowers k.
         if not tries.k:
             raise
-    return replace(sharpening_verdict(evidence.lift, tries), refine=refine)
+    return sharpening_verdict(evidence.lift, tries)
 
 
 def sharpening_verdict(headline: Estimate, tries: Tries) -> Finding:
