@@ -7,7 +7,6 @@ import pytest
 from scipy.stats import t
 
 from rlvr.evaluation.seeds import pooled
-from rlvr.files import read_json
 from tests.reporting.folders import change_adapter, edit, edit_settings, rows, words
 
 
@@ -49,7 +48,6 @@ def third(folder, tmp_path):
 def test_the_page_of_any_seed_gives_the_recipes_lift(rlvr, third):
     text = words(rlvr("report", "--run", third, "--json"))
     assert "Over 3 training seeds, the recipe's lift is" in text.replace("&#39;", "'")
-    assert "No other training seed" not in text
     assert "grpo-reasoner, seed 2" in text
 
 
@@ -71,30 +69,21 @@ def test_no_seed_is_left_out_or_pooled_with_another_recipe(rlvr, third, spoil, w
     assert why in result["unpooled"]
 
 
-def audit_with(folder, *checks, **changes):
+def full_audit(folder):
     [path] = folder.glob("evals/audit*/results.json")
-    made = [{"name": name, "doubt": name, "status": status, "figure": "", "sentence": ""} for name, status in checks]
-    edit(path, **{"checks": made, "options": {}} | changes)
+    edit(path, options={}, command="rlvr audit", summary="All hold.")
     return path
 
 
-def test_the_opening_sorts_checks_that_it_has_never_heard_of(rlvr, folder):
-    checks = {"Noise": "holds", "Luck": "fails", "Tides": "inconclusive", "Moon": "not run"}
-    audit_with(folder, *checks.items(), ("Other sets", "holds"), ("Other sets", "fails"))
+def test_the_opening_quotes_every_audit_of_the_lift(rlvr, folder):
+    path = full_audit(folder)
+    quick = shutil.copytree(path.parent, path.parent.with_name("audit-quick")) / "results.json"
+    edit(quick, options={"limit": 4}, command="rlvr audit --limit 4", summary="One fails.")
     opening = words(rlvr("report", "--json")).partition("Base pass@1")[0]
     assert "about this adapter, not about the recipe" in opening
-    assert "survived: noise; other sets (1 of 2 checks)." in opening
-    assert "It did not survive: luck; other sets (1 of 2 checks). Still undecided: tides. Not tried: moon." in opening
+    assert "The audit rlvr audit found: All hold." in opening
+    assert "The audit rlvr audit --limit 4 found: One fails." in opening
     assert "which looked for no memorised questions" in opening
-    assert "No other training seed was tried: add --seeds 3" in opening
-
-
-def test_a_quick_audit_is_called_one_and_what_it_alone_found_is_told(rlvr, folder):
-    path = audit_with(folder, ("Noise", "holds"), ("Luck", "fails"), options={"limit": 4})
-    assert "In an audit of the first 4 problems, the lift survived" in words(rlvr("report", "--json"))
-    full = shutil.copytree(path.parent, path.parent.with_name("audit")) / "results.json"
-    edit(full, options={}, checks=read_json(path)["checks"][:1])
-    assert "it failed on: luck." in words(rlvr("report", "--json"))
 
 
 @pytest.mark.parametrize(
@@ -105,15 +94,15 @@ def test_a_quick_audit_is_called_one_and_what_it_alone_found_is_told(rlvr, folde
         lambda path: edit(path, adapter="another"),
     ],
 )
-def test_an_audit_that_is_missing_of_another_lift_or_stale_was_not_survived(rlvr, folder, spoil):
-    spoil(audit_with(folder, ("Noise", "holds")))
+def test_an_audit_that_is_missing_of_another_lift_or_stale_is_not_quoted(rlvr, folder, spoil):
+    spoil(full_audit(folder))
     text = words(rlvr("report", "--json"))
-    assert "survived" not in text
-    assert "Not tried: every check that could explain the lift away. rlvr audit tries them." in text
+    assert "found: All hold." not in text
+    assert "No current audit has tried to explain this lift away." in text
 
 
 def test_a_stale_lift_has_survived_nothing(rlvr, folder):
     change_adapter(folder)
     text = words(rlvr("report", "--json"))
-    assert "survived" not in text
+    assert "found:" not in text
     assert "that is stale, so no check of it counts" in text

@@ -1,7 +1,6 @@
 """Everything that the page knows about one run, and the tables and the opening that it makes of that."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -9,7 +8,7 @@ from typing import Any, cast
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import Metric, interval, percent, points, with_interval
 from rlvr.runs import figures
-from rlvr.runs.figures import Audit, AuditCheck, Evaluation, arms_in, estimate_of
+from rlvr.runs.figures import Audit, Evaluation, arms_in
 from rlvr.runs.folder import Run
 from rlvr.runs.records import RunRecord, StepRecord, flags_in
 from rlvr.runs.results import R, ResultFolder
@@ -166,10 +165,6 @@ def _text(value: Any) -> str:
     return "none" if value is None else str(value)
 
 
-# The opening says how large the lift is, what it survived, what it did not, and what was not tried. No check is named
-# here, so a new one in the audit appears with no change. Backticks mark a command.
-
-
 def audits(run: RunReport) -> list[Audit]:
     """The current audits, best first: those of the leading evaluation's lift, and among them the fullest."""
 
@@ -181,15 +176,14 @@ def audits(run: RunReport) -> list[Audit]:
 
 
 def opening(run: RunReport) -> list[str]:
-    """Its paragraphs. There are none if there is no lift."""
+    """The paragraphs on how large the lift is, and what the audits made of it. Backticks mark a command."""
     sentences: list[Iterable[str]]
     if "tuned" not in run.lead:
         sentences = [_recipe(run)]
     elif run.why_stale:
         sentences = [[f"The lift was {with_interval(run.lead)}, but that is stale, so no check of it counts."]]
     else:
-        own = [audit for audit in audits(run) if _is_of_lead(run, audit)]
-        sentences = [_size(run), _recipe(run), _tried(run, own), _not_tried(run, own)]
+        sentences = [_size(run), _recipe(run), _audited(run)]
     return list(filter(None, map(" ".join, sentences)))
 
 
@@ -216,46 +210,10 @@ def _recipe(run: RunReport) -> Iterator[str]:
         yield f"Other seeds were asked for, but give no lift for the recipe yet. {run.unpooled}"
 
 
-def _tried(run: RunReport, own: Sequence[Audit]) -> Iterator[str]:
+def _audited(run: RunReport) -> Iterator[str]:
+    """Every audit of this lift is quoted, since a check may fail in one alone."""
+    own = [audit for audit in audits(run) if _is_of_lead(run, audit)]
     if not own:
-        return
-    audit, *others = own
-    checks, whose = audit["checks"], "this adapter's lift" if run.recipe else "the lift"
-    limit = audit["options"].get("limit")
-    where = f"In an audit of the first {limit} problems" if limit else "In the audit"
-    held, failed, undecided = (_names(checks, status) for status in ("holds", "fails", "inconclusive"))
-    if run.lead["lift"] > 0 and estimate_of(run.lead).significant:
-        yield f"{where}, {whose} survived: {held}." if held else f"{where}, {whose} survived no check."
-        yield f"It did not survive: {failed}." if failed else "No check failed."
-    else:
-        yield "With no lift shown, there is none to survive an audit."
-        yield f"{where}, these checks hold: {held}." if held else f"{where}, no check holds."
-        yield f"These fail: {failed}." if failed else "None fails."
-    if undecided:
-        yield f"Still undecided: {undecided}."
-    known = {check["name"] for check in checks if check["status"] == "fails"}
-    for other in others:
-        if more := _names([check for check in other["checks"] if check["name"] not in known], "fails"):
-            yield f"In another audit, `{other['command']}`, it failed on: {more}."
-
-
-def _not_tried(run: RunReport, own: Sequence[Audit]) -> Iterator[str]:
-    if not own:
-        command = run.lead["command"].replace("rlvr eval", "rlvr audit", 1) if run.lead["options"] else "rlvr audit"
-        stale = " An earlier audit is stale, and does not count." if any(s.kind == "audit" for s in run.stale) else ""
-        yield f"Not tried: every check that could explain the lift away. `{command}` tries them.{stale}"
-    elif skipped := _names(own[0]["checks"], "not run"):
-        yield f"Not tried: {skipped}. The audit below says what each needs."
-    if own and "caveat" in own[0]:
-        yield own[0]["caveat"]
-    if not (run.recipe or run.unpooled):
-        how = ": add `--seeds 3` to `rlvr run`, with the same settings" if run.record else ""
-        yield f"No other training seed was tried{how}."
-
-
-def _names(checks: Sequence[AuditCheck], status: figures.Status) -> str:
-    """The names of the checks with this status. Several may share one, as those of other test sets do."""
-    names = [check["doubt"] or check["name"] for check in checks]
-    found = Counter(name for name, check in zip(names, checks, strict=True) if check["status"] == status)
-    shares = {name: f" ({count} of {names.count(name)} checks)" for name, count in found.items()}
-    return "; ".join(name[:1].lower() + name[1:] + (shares[name] if names.count(name) > 1 else "") for name in found)
+        yield "No current audit has tried to explain this lift away. Run `rlvr audit` with this evaluation's options."
+    for audit in own:
+        yield f"The audit `{audit['command']}` found: {audit['summary']} {audit.get('caveat', '')}".strip()
