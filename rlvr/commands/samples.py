@@ -1,8 +1,6 @@
 """`rlvr samples`: pick the problems of a saved evaluation, or the groups of a training step, that are worth reading."""
 
-import glob
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,7 +12,7 @@ from rlvr.jobs.options import SamplesOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.runs.figures import Asked, Attempt, EvalRow, arms_in
 from rlvr.runs.migration import upgrade_rows
-from rlvr.runs.results import ResultFolder, main_evaluation, open_result, outcome, results_in, results_of
+from rlvr.runs.results import ResultFolder, main_evaluation, outcome, results_in, results_of
 from rlvr.runs.rollouts import NO_ROLLOUTS, read_step, saved_steps
 from rlvr.settings.fields import flag
 
@@ -115,30 +113,16 @@ def _groups(options: SamplesOptions) -> Json:
 def _evaluation(options: SamplesOptions) -> ResultFolder:
     """The result that --eval names by its name, kind or path; or else the main evaluation."""
     run, name = options.folder, str(options.eval or "")
-    in_the_run = Path(name).name == name and (run.evals / name).is_dir()
-    if name and not in_the_run and (Path(name).expanduser() / "results.json").is_file():
-        return _open_by_path(Path(name).expanduser())
-    results = results_of(run, named=options.run is not None)
-    main = main_evaluation(results, run) or next((saved for saved in results if saved.kind == "passk"), None)
-    if main is None:
-        again = f"rlvr eval --run {run.path}" if run.exists else "rlvr eval --model MODEL"
-        meanwhile = " --rollouts shows what training rewarded." if saved_steps(run) else ""
-        raise UserError(f"Nothing has been evaluated yet. Run `{again}` first.{meanwhile}")
-    if not name:
+    if Path(name).name == name:
+        results = results_of(run, named=options.run is not None)
+    else:
+        folder = Path(name).expanduser().resolve()
+        results, name = results_in(folder.parent), folder.name
+    if not name and (main := main_evaluation(results, run)):
         return main
-    chosen = next((saved for saved in results if saved.path == saved.path.parent / name), None)
-    chosen = chosen or next((saved for saved in results if saved.kind == name), None)
-    if chosen is None:
-        names = ", ".join(sorted(saved.name for saved in results if saved.kind in READABLE_KINDS))
-        raise UserError(f"There is no evaluation {name!r}. Give --eval a folder, or one of: {names}.")
-    if run.exists and chosen.kind in READABLE_KINDS and not chosen.stale and chosen.has_other_weights(main):
-        warn(f"{chosen.name} measured other weights than {main.name}, the run's own.")
-    return chosen
-
-
-def _open_by_path(folder: Path) -> ResultFolder:
-    """A result that was named by its path, checked against its own run if it lies in one."""
-    home = folder.resolve()
-    open_result(home)  # raises if rlvr did not write it
-    results = results_in(home.parent, "*" if home.parent.name == "evals" else glob.escape(home.name))
-    return replace(next(each for each in results if each.path == home), path=folder)
+    found = [saved for saved in results if saved.name == name]
+    if found := found or [saved for saved in results if saved.kind == (name or "passk")]:
+        return found[0]
+    if names := ", ".join(sorted(saved.name for saved in results if saved.kind in READABLE_KINDS)):
+        raise UserError(f"There is no evaluation {name!r}. Give --eval a folder's path, or one of: {names}.")
+    raise UserError("No evaluation was found. Run `rlvr eval` first, or pass --rollouts to see what training rewarded.")

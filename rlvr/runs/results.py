@@ -133,9 +133,9 @@ def open_result(folder: Path) -> ResultFolder:
     return ResultFolder(folder, result, created, tuple(faults))
 
 
-def results_in(evals: Path, pattern: str = "*") -> list[ResultFolder]:
+def results_in(evals: Path) -> list[ResultFolder]:
     """The results in a folder, newest first, each with the reasons why it is `stale`."""
-    results, hashed = _open_all(evals, pattern), cache(_hash_or_none)
+    results, hashed = _open_all(evals), cache(_hash_or_none)
     checked: list[ResultFolder] = []
     for saved in results:
         # A stale result proves nothing about the present, since its change may have been undone.
@@ -204,9 +204,9 @@ def last_regraded(evals: Path, new: SavedResult, rows: Sequence[EvalRow]) -> str
     return last
 
 
-def _open_all(evals: Path, pattern: str = "*") -> list[ResultFolder]:
+def _open_all(evals: Path) -> list[ResultFolder]:
     """Newest first. Another tool's results are skipped."""
-    paths = filter(reads_as_ours, sorted(evals.glob(f"{pattern}/results.json")))
+    paths = filter(reads_as_ours, sorted(evals.glob("*/results.json")))
     return sorted((open_result(path.parent) for path in paths), key=lambda each: each.created, reverse=True)
 
 
