@@ -59,7 +59,7 @@ def test_a_run_that_asked_for_tags_and_has_no_part_credit_reads_as_before(rlvr, 
 def test_the_page_names_the_mix_and_draws_score_and_turns(rlvr, game):
     edit_settings(game, reward=["a.py:short"], reward_weight=[0.5], trl={"epsilon": 0.1})
     outcome, (hats, cups) = rlvr("report", "--json"), Run(game).read()["settings"]["data"]
-    for part in (f"GRPO on {hats} + {cups} for", f"data {hats} + {cups}", "a.py:short × 0.5", "trl epsilon = 0.1"):
+    for part in (f"GRPO on {hats} + {cups} for", f"data {hats}, {cups}", "reward_weight 0.5", "trl epsilon = 0.1"):
         assert part in words(outcome)
     assert "Tested on" not in words(outcome)
     assert "<h3>Score</h3>" in markup(outcome)

@@ -13,7 +13,7 @@ from rlvr.runs.folder import Run
 from rlvr.runs.records import RunRecord, StepRecord, flags_in
 from rlvr.runs.results import R, ResultFolder
 from rlvr.runs.rollouts import Group, read_step, saved_steps
-from rlvr.settings.fields import Role, TaskSettings, label, only
+from rlvr.settings.fields import Role, TaskSettings, only
 
 STEPS, GROUPS = 5, 3
 """The page shows the rollouts of this many steps of training, and this many groups of each."""
@@ -112,7 +112,7 @@ def settings(run: RunReport) -> list[tuple[str, dict[str, str]]]:
         return [("Model", _facts(result["model"])), evaluation] if result else []
     splits = {name: record["data"][name] for name in ("train", "validation", "test")}
     lists = [
-        ("Training", _facts(_in_force(record["settings"]), record["finished"] or {})),
+        ("Training", _facts(record["settings"], record["finished"] or {})),
         ("Model", _facts(result.get("model", record["model"]))),
         evaluation,
         ("Data", {name: f"{split['n']:,} problems, hash {split['hash']}" for name, split in splits.items()}),
@@ -135,18 +135,6 @@ def differing_settings(runs: Sequence[RunReport]) -> dict[str, list[str]]:
 def _about(result: figures.SavedResult, size: int, unit: str = "problems") -> str:
     options = [f"{key} {_text(value)}" for key, value in result["options"].items() if key != "data"]
     return ", ".join(filter(None, [result.get("data"), f"{size:,} {unit}", *options]))
-
-
-def _in_force(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings as they are shown: each reward beside its weight, and `max_turns` only where it applies."""
-    rewards, weights = settings.get("reward") or (), settings.get("reward_weight") or ()
-    return {
-        **settings,
-        "data": label(settings["data"]),
-        "reward": [f"{name} × {weight:g}" for name, weight in zip(rewards, weights, strict=False)] or rewards,
-        "reward_weight": None,
-        "max_turns": settings.get("max_turns") if settings.get("tools") or settings.get("env") else None,
-    }
 
 
 def _facts(*records: Mapping[str, Any]) -> dict[str, str]:
