@@ -37,14 +37,16 @@ def merge(
         network = model.loader.from_pretrained(model.weights, config=config_to_run(model), dtype=torch.float32)
         return each.load_onto(network) if each else network
 
-    _check_has_biases(model, adapter)
     with model.reading():  # to the end, since the weights stay mapped to their files
         base = logits(load(start))
         network = load(adapter)
         tuned = logits(network)
         if adapter.vocabulary:
             _untie(network.get_base_model())
-        network = network.merge_and_unload().to(getattr(torch, dtype))
+        try:
+            network = network.merge_and_unload().to(getattr(torch, dtype))
+        except RuntimeError as error:  # such as for a lora_bias on a layer that has no bias
+            raise UserError(f"PEFT cannot merge {adapter.path}: {error} Load it on the base model instead.") from None
         network.generation_config = GenerationConfig()  # Transformers refuses to save some of those on the hub
         # In the format of a quantised original, Transformers would save dequantised weights under names that it skips.
         network.save_pretrained(folder, save_original_format=not hasattr(model.config, "quantization_config"))
@@ -91,15 +93,3 @@ def _distance(first: torch.Tensor, second: torch.Tensor) -> float:
     """The mean over the tokens that both have, since an adapter may resize the vocabulary."""
     tokens = min(first.shape[-1], second.shape[-1])
     return (first[..., :tokens] - second[..., :tokens]).abs().mean().item()
-
-
-def _check_has_biases(model: Model, adapter: Adapter) -> None:
-    if not (adapter.fitted and adapter.fitted.config.get("lora_bias")):
-        return
-    tensors = adapter.fitted.tensors()
-    for name, layer in model.skeleton().named_modules():
-        if f"base_model.model.{name}.lora_B.bias" in tensors and layer.bias is None:
-            raise UserError(
-                f"The adapter's lora_bias cannot be merged, since {name} of {model.name} has no bias to add it to. "
-                f"Load {adapter.path} on the base model with PEFT instead."
-            )

@@ -106,7 +106,7 @@ def test_an_adapter_whose_whole_effect_is_its_bias_is_not_dead_and_cannot_be_mer
     edit(tmp_path, lambda tensors: {key: value * key.endswith("bias") for key, value in tensors.items()})
     adapter = open_adapter(tmp_path, model)
     assert scores(TransformersEngine(model), adapter) == by_hand(random_model, tmp_path)
-    with pytest.raises(UserError, match="has no bias to add it to"):
+    with pytest.raises(UserError, match="the base layer has no bias"):
         merge(model, adapter, IDS, tmp_path / "merged", "float32")
     write_json(tmp_path / CONFIG, read_json(tmp_path / CONFIG) | {"lora_bias": False})
     with pytest.raises(UserError, match="has no lora_bias"):
