@@ -140,10 +140,6 @@ def open_arm(named: NamedArm, shared: Comparison, problems: Sequence[Problem]) -
     job = job if of_run else replace(job, run=None)  # it borrows a run's prompt, but not its adapters or its folder
     start = open_run_start(job, model)
     adapter = start if named.kind == "base" else open_tuned(job, model)
-    if adapter and adapter.not_in_vllm and evaluation_backend(job.settings) == "vllm":
-        raise UserError(
-            f"vLLM cannot honour {', '.join(adapter.not_in_vllm)} in {named.name}. Pass --backend transformers."
-        )
     return ModelArm(named, job, Arm(prompter, adapter, environment))
 
 
