@@ -19,7 +19,6 @@ from rlvr.errors import UserError
 from rlvr.files import digest, file_digest, read_json, read_rows, write_json, write_rows
 from rlvr.model.adapters import adapter_digest
 from rlvr.model.source import folder_revision, folder_stamp
-from rlvr.rewards.verifier import RULES
 from rlvr.runs.figures import KINDS, Basis, EvalRow, SavedResult, arms_in
 from rlvr.runs.folder import Run
 from rlvr.runs.migration import upgrade_result, upgrade_rows
@@ -188,11 +187,10 @@ def last_regraded(evals: Path, new: SavedResult, rows: Sequence[EvalRow]) -> str
         # A verdict may also follow from a row's other columns, or from an environment.
         same_inputs = {"rows", "world"}.isdisjoint(changed_parts(saved.result, new))
         if saved.created >= last and same_inputs and (count := _count_overturned(saved, verdicts)):
-            if saved.basis["rules"] < RULES:
-                cause = f"The verifier was corrected after {saved.name} was saved"
-            else:
-                cause = f"The verifier is random, or something that it reads has changed since {saved.name} was saved"
-            warn(f"{cause}: {count} of the same completions now get another verdict. Its earlier results are stale.")
+            warn(
+                f"{count} of the same completions now get another verdict than in {saved.name}, so the verifier's "
+                "earlier results are stale. It was corrected, is random, or reads something that has changed."
+            )
             return _timestamp()
     return last
 

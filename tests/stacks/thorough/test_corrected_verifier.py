@@ -47,7 +47,7 @@ def test_an_old_run_whose_verdicts_change_says_that_the_verifier_was_corrected(r
     rows = read_rows(path)
     rows[0]["base"]["correct"] ^= True  # as the older rules might have had it
     write_rows(path, rows)
-    assert "was corrected after eval was saved: 1 of the same" in rlvr("eval", "--trust-run").err
+    assert "1 of the same completions now get another verdict" in rlvr("eval", "--trust-run").err
     assert stale(rlvr) == GRADED
 
 
