@@ -62,8 +62,6 @@ def _run_seeds(train: Train, evaluate: Evaluate, first: Run, count: int, trainin
     """All train before any is evaluated, so that on a GPU one engine starts once and no trainer follows it."""
     if first.first_seed != first:
         raise UserError(f"{first.path} is one of the seeds of {first.first_seed.path}. Pass that as --run.")
-    if training.get("seed", 0) + count > 2**31:
-        raise UserError(f"--seeds {count} would go past the largest seed, {2**31 - 1}. Lower --seed.")
     note(f"Training run 1 of {count}, in {first.path}")
     _train_first(train, first, training)
     seeds = seeds_of(first, count)
