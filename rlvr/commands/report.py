@@ -52,11 +52,7 @@ def report(options: ReportOptions) -> Json:
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
-    def name(run: Run) -> str:
-        own = run.path.resolve().name
-        return own if run.first_seed == run else f"{run.first_seed.path.name}, seed {own}"
-
-    names = list(map(name, runs))
+    names = [run.path.resolve().name if run.first_seed == run else str(run.path) for run in runs]
     return names if len(set(names)) == len(names) else [str(run.path) for run in runs]
 
 

@@ -48,7 +48,7 @@ def third(folder, tmp_path):
 def test_the_page_of_any_seed_gives_the_recipes_lift(rlvr, third):
     text = words(rlvr("report", "--run", third, "--json"))
     assert "Over 3 training seeds, the recipe's lift is" in text.replace("&#39;", "'")
-    assert "grpo-reasoner, seed 2" in text
+    assert "other-seeds/2" in text
 
 
 @pytest.mark.parametrize(
