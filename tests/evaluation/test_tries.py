@@ -37,10 +37,10 @@ def test_the_share_solved_is_pass_at_k_though_sampling_stops():
 @pytest.mark.parametrize(
     ("base", "most", "status", "words"),
     [
-        ([0.05] * 200, 8, "inconclusive", "still catching up"),
+        ([0.05] * 200, 8, "inconclusive", "may still catch up"),
         ([0.05] * 200, 256, "fails", "likelier"),
-        ([0.004] * 200, 8, "inconclusive", "too early"),
-        ([0.004] * 200, 256, "inconclusive", "still catching up"),
+        ([0.004] * 200, 8, "inconclusive", "may still catch up"),
+        ([0.004] * 200, 256, "inconclusive", "may still catch up"),
         ([0.5, 0.0] * 100, 256, "holds", "256 tries"),
         ([0.5] * 198 + [0.0] * 2, 256, "fails", "about as many"),
     ],

@@ -16,7 +16,7 @@ from rlvr.evaluation.lift import paired, rows_by_problem
 from rlvr.jobs.options import AuditOptions
 from rlvr.jobs.resolve import Job
 from rlvr.model import evaluation_backend
-from rlvr.reporting.metrics import interval, percent, points
+from rlvr.reporting.metrics import interval, percent
 from rlvr.runs.figures import ARMS, ArmName, Attempt
 from rlvr.types import Estimate
 
@@ -107,19 +107,14 @@ def sharpening_verdict(headline: Estimate, tries: Tries) -> Finding:
     k, gap = tries.k, tries.gap(tries.k)
     scores = " to ".join(percent(tries.share(arm, k)) for arm in ARMS)
     figure = f"pass@{k} {scores} ({interval(gap.ci)}) on {tries.n} problems"
-    if k > 1:
-        figure += f"; the gap was {points(tries.gap(k // 2).value)} at k = {k // 2}"
     if gap.value <= 0 or (is_mostly_gone(headline, gap) and not is_gain(gap)):
         many = "more" if gap.value < 0 else "about as many"
         sentence = f"By k = {k} the base solves {many}, so training at most made its right answers likelier."
         return Finding("fails", figure, sentence)
     if not is_gain(gap):
         return Finding("inconclusive", figure, f"At k = {k}, the gap between the two may be chance.")
-    advice = f"--samples {4 * k} goes further, if --budget allows."
-    if tries.caught_up() >= SETTLED_SHARE:
-        return Finding("inconclusive", figure, f"At k = {k} the base is behind, but still catching up. {advice}")
-    if k < SETTLED_K:
-        sentence = f"At k = {k} it is too early to say that the base stays behind. {advice}"
+    if k < SETTLED_K or tries.caught_up() >= SETTLED_SHARE:
+        sentence = f"At k = {k} the base is behind, but may still catch up. --samples {4 * k} goes further."
         return Finding("inconclusive", figure, sentence)
     sentence = f"The tuned model solves problems that the base misses in {k} tries, and the gap has settled."
     return Finding("holds", figure, sentence)
