@@ -132,9 +132,7 @@ class Endpoint:
             finally:
                 stop.set()
         if failures:
-            received = sum("error" not in reply for reply in replies.values())
-            kept = f" Replies saved for the next try: {received}." if received else ""
-            raise UserError(failures[0] + kept)
+            raise UserError(f"{failures[0]} Any replies so far are saved for the next try.")
         return replies
 
     def _reply_or_refusal(self, client: httpx.Client, prompt: Any, max_tokens: int, stop: Event) -> Json:

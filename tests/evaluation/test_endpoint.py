@@ -107,7 +107,7 @@ def test_retry_after_is_obeyed_within_bounds(judge, server):
 
 def test_verdicts_survive_a_failure(judge, server):
     server.script = [longer_wins] * 2 + [(500, {}, "down")] * 2 * endpoint.ATTEMPTS
-    judge().fails_with("pairs.jsonl", "6 attempts", "500", "next try: 2")
+    judge().fails_with("pairs.jsonl", "6 attempts", "500", "saved for the next try")
     assert len(server.seen) == 2 + 2 * endpoint.ATTEMPTS
     assert (judge().json["wins"], len(server.seen)) == (3, 6 + 2 * endpoint.ATTEMPTS)
 
@@ -176,7 +176,7 @@ def test_an_endpoint_that_fails_on_everything_stops_the_command(judge, server, a
 
 def test_so_does_one_that_begins_to_refuse_midway(judge, server):
     server.script = [longer_wins] * 3 + [(400, {}, "Your credit is used up")] * 100
-    judge().fails_with("credit is used up", "next try: 3")
+    judge().fails_with("credit is used up", "saved for the next try")
 
 
 @pytest.mark.parametrize(("answer", "words"), [((404, {}, ""), "/v1"), ((307, {"Location": "/elsewhere"}, ""), "307")])
