@@ -105,4 +105,4 @@ def test_a_stale_lift_has_survived_nothing(rlvr, folder):
     change_adapter(folder)
     text = words(rlvr("report", "--json"))
     assert "found:" not in text
-    assert "that is stale, so no check of it counts" in text
+    assert "The lift and the problems on this page are stale" in text

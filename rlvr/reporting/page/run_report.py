@@ -1,12 +1,12 @@
 """Everything that the page knows about one run, and the tables and the opening that it makes of that."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 from rlvr.reporting import metrics, wording
-from rlvr.reporting.metrics import Metric, interval, percent, points, with_interval
+from rlvr.reporting.metrics import Metric, interval, percent, points
 from rlvr.runs import figures
 from rlvr.runs.figures import Audit, Evaluation, arms_in
 from rlvr.runs.folder import Run
@@ -165,14 +165,10 @@ def audits(run: RunReport) -> list[Audit]:
 
 def opening(run: RunReport) -> list[str]:
     """The paragraphs on how large the lift is, and what the audits made of it. Backticks mark a command."""
-    sentences: list[Iterable[str]]
-    if "tuned" not in run.lead:
-        sentences = [_recipe(run)]
-    elif run.why_stale:
-        sentences = [[f"The lift was {with_interval(run.lead)}, but that is stale, so no check of it counts."]]
-    else:
-        sentences = [_size(run), _recipe(run), _audited(run)]
-    return list(filter(None, map(" ".join, sentences)))
+    if run.why_stale:  # The page opens with a caution instead.
+        return []
+    paragraphs = [_size(run), _recipe(run), _audited(run)] if "tuned" in run.lead else [_recipe(run)]
+    return list(filter(None, map(" ".join, paragraphs)))
 
 
 def _is_of_lead(run: RunReport, audit: Audit) -> bool:
