@@ -22,7 +22,6 @@ from rlvr.runs.problems import KeptProblems
 from rlvr.runs.records import TROUBLES, RunRecord
 from rlvr.settings.fields import only
 from rlvr.training.backends import choose_backend
-from rlvr.training.memory import check_weights_fit
 from rlvr.training.plan import Plan
 from rlvr.training.resuming import Claim, claim_folder, describe, previous_record
 
@@ -58,7 +57,6 @@ def _train(job: Job[TrainOptions], backend: str, like: Run | None) -> Json:
 
     kept = to_train_on(job, source)
     plan = prepare(job.settings, job.options, backend, source.read()["prompt"] if source else None, run, kept.splits)
-    check_weights_fit(plan.model, backend)  # only now, since it imports Transformers and Unsloth must come first
     record = _new_record(job, backend, plan, kept, source)
 
     with claim_folder(run, plan, kept, record, overwrite=job.options.overwrite, first_seed=first_seed) as claim:

@@ -26,6 +26,7 @@ from rlvr.settings.fields import Settings
 from rlvr.task import Task, call_options_of, open_environment, open_verifier, prompt_for, try_out
 from rlvr.training.backends import open_backend
 from rlvr.training.controls import LABELLED, label_reward
+from rlvr.training.memory import check_weights_fit
 from rlvr.training.plan import Plan, make_plan
 from rlvr.training.start import find_start, open_start
 from rlvr.types import Rollout, Splits
@@ -53,6 +54,7 @@ def prepare(
     try_out(verifier, environment, splits.problems)
     open_backend(backend)  # before the tokenizer, which imports Transformers
     model = open_model(settings)
+    check_weights_fit(model, backend)
     if backend != "transformers":
         check_lora_precision(model)
     start = open_start(find_start(str(settings.start_adapter), run), model, backend) if settings.start_adapter else None

@@ -34,7 +34,8 @@ def outcome(run):
 
 
 def test_kill_9_at_any_moment_loses_nothing(rlvr, command, unbroken):
-    for moment, saved in (("in a step", 2), ("in a save", 2), ("before a seal", 4), ("while publishing", 8)):
+    moments = {"in a step": 2, "in a save": 2, "in a snapshot": 2, "before a seal": 4, "while publishing": 8}
+    for moment, saved in moments.items():
         assert stopped(moment, *command, "--steps", 8) == -signal.SIGKILL
         assert checkpoints.newest(RUN).step == saved
     assert rlvr(*command, "--steps", 8).code == 0
