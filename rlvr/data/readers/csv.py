@@ -72,13 +72,9 @@ def grid_records(rows: Iterator[GridRow], expected: Collection[str], split: str 
         note(f"{header.where} is the header; skipped {start} {'rows' if start > 1 else 'row'} above it.")
     names = _column_names(header, expected)
     named = max(number for number, cell in enumerate(header.cells, 1) if cell.strip())
-    noted = False
     for where, cells, separator in chain(top[start + 1 :], rows):
         # Files that were joined keep their byte-order marks, and `csv` keeps the quotes after one.
         if [cells[0].strip('\ufeff"'), *cells[1:]] == header.cells:
-            if not noted:
-                note(f"{where} repeats the header; skipped it, and any later copy.")
-            noted = True
             continue
         has_unnamed = count_filled(cells[named:])
         if has_unnamed and len(cells) > len(names):

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from rlvr.console import note
 from rlvr.data.readers.text import ReadOptions, check_file_size, choose_tables, open_text
 from rlvr.data.records import NumberText, Record, count_known
 from rlvr.data.splits import splits_named
@@ -20,7 +19,7 @@ _NOT_SPACE = re.compile(r"\S")
 
 def json_records(path: Path, options: ReadOptions) -> Iterator[Record]:
     with open_text(path, options.encoding) as file:
-        values = _values(_without_comments(file, path), path)
+        values = _values(_without_comments(file), path)
         first = list(islice(values, 2))
         if len(first) == 1 and isinstance(first[0][1], dict):
             yield from _rows_of_object(first[0][1], path, options)
@@ -34,16 +33,11 @@ def json_records(path: Path, options: ReadOptions) -> Iterator[Record]:
                 yield _record(where, value)
 
 
-def _without_comments(lines: Iterable[str], path: Path) -> Iterator[str]:
+def _without_comments(lines: Iterable[str]) -> Iterator[str]:
     """A comment line or a Markdown fence becomes an empty line. No line of valid JSON starts as they do."""
-    noted = False
-    for number, line in enumerate(lines, 1):
+    for line in lines:
         line = line.lstrip("\ufeff")  # Files that were joined keep their byte-order marks.
-        is_comment = line.lstrip().startswith(("//", "#"))
-        if is_comment and not noted:
-            noted = True
-            note(f"{path}, line {number} is a comment; skipped it, and any later one.")
-        yield "\n" if is_comment or line.startswith("```") else line
+        yield "\n" if line.lstrip().startswith(("//", "#", "```")) else line
 
 
 def _values(lines: Iterator[str], path: Path) -> Iterator[tuple[str, Any]]:
