@@ -10,7 +10,7 @@ from functools import cached_property
 from string import Formatter
 from typing import Any, Literal, NamedTuple
 
-from rlvr.console import note, warn
+from rlvr.console import note
 from rlvr.data import chat
 from rlvr.data.golds import DecimalMark, as_json, read_gold
 from rlvr.data.records import Record, as_field, check_latex, column_key
@@ -165,10 +165,6 @@ def read_entries(records: Sequence[Record], layout: Layout) -> list[Entry]:
     for record in records:
         for column in filter(None, (question, answer, *layout.template_columns)):
             check_latex(f'{record.where}: "{column}"', record.get(column))
-    if layout.chat_turns == "last" and any(
-        record.column(*chat.SYSTEM_COLUMNS) or len(record.messages(question or "")) > 1 for record in records
-    ):
-        warn(f"{first.where}: under --chat-turns last, the model sees no system turn and no earlier one.")
     return [Entry(_problem(record, layout, question, answer), "answer", record) for record in records]
 
 

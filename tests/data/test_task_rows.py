@@ -110,11 +110,10 @@ def test_a_template_around_messages_keeps_their_earlier_turns():
         problems(rows, template="{prompt}", to_problem=lambda row: "Why?")
 
 
-def test_a_system_column_is_a_system_turn_and_dropping_it_is_never_silent(capsys):
+def test_a_system_column_is_a_system_turn_unless_only_the_last_turn_is_asked_for():
     rows = [{"system": "Be brief.", "question": f"Number {n}?", "answer": n} for n in range(20)]
     assert problems(rows)[0].history == ({"role": "system", "content": "Be brief."},)
     assert problems(rows, chat_turns="last")[0].history == ()
-    assert "sees no system turn" in capsys.readouterr().err
 
 
 def test_mixing_keeps_each_sets_split_and_takes_them_in_turn(colours):
