@@ -49,5 +49,5 @@ def test_one_stray_byte_in_utf_8_is_refused_with_its_place(write):
 def test_an_unfinished_gzip_file_is_refused(tmp_path):
     path = tmp_path / "a.txt.gz"
     path.write_bytes(gzip.compress(b"plain\n" * 100)[:-10])
-    with pytest.raises(UserError, match="damaged or unfinished gzip"):
+    with pytest.raises(UserError, match="cannot be read: Compressed file ended"):
         read(path)

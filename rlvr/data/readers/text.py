@@ -39,20 +39,14 @@ class NotText(UserError):
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """Open a file, unpacking a ".gz". A failure to read it becomes a `UserError`."""
     try:
-        if not path.exists():
-            raise UserError(f"{path}: no such file. Check the path.")
         if not path.is_file():
-            raise UserError(f"{path} is a folder, a pipe or a device. Save the data to a file, and name that.")
+            raise UserError(f"{path}: no such file. Check the path. A pipe must first be saved to a file.")
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             if file.peek(32).startswith(b"version https://git-lfs"):
                 raise UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
             yield cast(BinaryIO, file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(
-            f"{path} is a damaged or unfinished gzip file. Copy it again, or drop .gz from its name if it is unpacked."
-        ) from error
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror or error}.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} cannot be read: {error}. Check it, or copy it again.") from error
 
 
 @contextmanager
