@@ -135,13 +135,13 @@ def test_another_drawing_is_no_copy(ask, drawing, other):
     assert (hit.kind, hit.where) == ("copy", "text 1")
 
 
-def test_a_copy_is_found_with_its_line_wherever_a_chunk_ends(write, monkeypatch):
+def test_a_copy_is_found_wherever_a_chunk_ends(write, monkeypatch):
     monkeypatch.setattr(corpus, "CHUNK_CHARACTERS", 2000)
     monkeypatch.setattr(corpus, "SHARED_CHARACTERS", 800)
     for lines in range(45, 85):
         path = write("book.txt.gz", FILLER * lines + textwrap.fill(ITEM, 30) + "\n" + FILLER * 60)
         [hit] = find_overlap([ITEM], read_corpus(path))
-        assert (hit.kind, hit.where) == ("copy", f"{path}, line {lines + 1}")
+        assert (hit.kind, hit.where) == ("copy", str(path))
 
 
 def test_memory_is_level_in_the_size_of_the_corpus(write, monkeypatch):
@@ -172,7 +172,7 @@ def test_a_folder_is_searched_in_every_format(write):
     write("all/picture.png", bytes(range(256)))
     folder = write("all/d.md", f"# Notes\n{items[3]}\n", "utf-16").parent
     places = [hit.where.removeprefix(f"{folder}/") for hit in find_overlap(items, read_corpus(folder))]
-    assert places == ["a.jsonl, line 2", "b.csv, row 1", "deep/c.parquet, row 1", "d.md, line 2"]
+    assert places == ["a.jsonl, line 2", "b.csv, row 1", "deep/c.parquet, row 1", "d.md"]
 
 
 def test_a_file_that_may_hold_text_is_never_passed_over(write):

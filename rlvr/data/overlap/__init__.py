@@ -58,7 +58,7 @@ def find_overlap(questions: Sequence[str], corpus: Iterable[Document], only_copi
             shares[items[0], kind] = share
             for item in items:
                 if item not in best or _STRENGTH[kind] >= _STRENGTH[best[item].kind]:
-                    best[item] = Overlap(item, kind, share, document.place_of(start), document.text[start:end])
+                    best[item] = Overlap(item, kind, share, document.where, document.text[start:end])
     return [best[item] for item in sorted(best)]
 
 

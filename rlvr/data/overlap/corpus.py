@@ -16,21 +16,13 @@ from rlvr.errors import UserError
 
 CHUNK_CHARACTERS = 2**18
 SHARED_CHARACTERS = 2**15
-"""Neighbouring chunks of a text share about this much, so a copy across their border is whole in one."""
+"""Neighbouring chunks of a text share this much, so a copy across their border is whole in one."""
 
 
 @dataclass(frozen=True, slots=True)
 class Document:
     where: str
     text: str
-    line: int | None = None
-    """For a stretch of a text file, the line it starts on. A hit then names its own line."""
-
-    def place_of(self, position: int) -> str:
-        if self.line is None:
-            return self.where
-        line = self.line + self.text.count("\n", 0, position)
-        return f"{self.where}, line {line}"
 
 
 def read_corpus(path: Path, encoding: str | None = None) -> Iterator[Document]:
@@ -70,18 +62,8 @@ def _file(path: Path, encoding: str | None) -> Iterator[Document]:
 
 def _chunks(path: Path, encoding: str | None) -> Iterator[Document]:
     with open_text(path, encoding) as file:
-        line, text = 1, file.read(CHUNK_CHARACTERS)
-        while more := file.read(CHUNK_CHARACTERS):
-            end = _break_before(text, len(text))
-            yield Document(str(path), text[:end], line)
-            start = _break_before(text, end - SHARED_CHARACTERS)
-            line, text = line + text.count("\n", 0, start), text[start:] + more
-        yield Document(str(path), text, line)
-
-
-def _break_before(text: str, position: int) -> int:
-    """A nearby end of a line or a word, since half of a number would read as another number."""
-    for separator in "\n", " ":
-        if (found := text.rfind(separator, position - SHARED_CHARACTERS // 8, position)) >= 0:
-            return found + 1
-    return position
+        text = ""
+        # A chunk ends with a line, since half of a number would read as another number.
+        while more := file.read(CHUNK_CHARACTERS) + file.readline(CHUNK_CHARACTERS):
+            text = text[-SHARED_CHARACTERS:] + more
+            yield Document(str(path), text)
