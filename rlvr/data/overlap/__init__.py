@@ -114,20 +114,18 @@ class _Index:
         """By their first token, the lengths of the items that have too few words for runs, and must match whole."""
         self.runs: dict[int, Sequence[int]] = {}
         """The runs of each wording."""
+        self.lengths: dict[int, set[int]] = defaultdict(set)
+        """By their first run, the lengths of the wordings."""
         self.holders: dict[int, tuple[int, ...]] = {}
         """The wordings that hold each run, up to one more than `STOCK_ITEMS`."""
         for item, question in enumerate(track(questions, "Indexing the test problems", len(questions))):
             self._add(item, question)
 
         self.most_holders = min(STOCK_ITEMS, max(2, len(self.runs) // 2))
-        self.own_runs: dict[int, int] = {}
-        self.anchors: dict[int, set[tuple[int, int]]] = defaultdict(set)
-        """A whole wording is looked for only around its rarest run. This gives that run's offset, and the length."""
-        for wording, runs in self.runs.items():
-            counts = {run: len(self.holders[run]) for run in runs}
-            self.own_runs[wording] = sum(count <= self.most_holders for count in counts.values())
-            rarest = min(counts, key=counts.__getitem__)
-            self.anchors[rarest].add((runs.index(rarest), len(runs) + RUN - 1))
+        self.own_runs = {
+            wording: sum(len(self.holders[run]) <= self.most_holders for run in set(runs))
+            for wording, runs in self.runs.items()
+        }
 
     def _add(self, item: int, question: str) -> None:
         words = TextWords(question)
@@ -143,6 +141,7 @@ class _Index:
         self.by_wording[wording].append(item)
         if wording not in self.runs:
             self.runs[wording] = array("q", words.runs)
+            self.lengths[words.runs[0]].add(len(words.tokens))
             alone = (wording,)  # Most runs have one holder, and sharing this tuple saves memory.
             for run in set(words.runs):
                 if len(holders := self.holders.get(run, ())) <= STOCK_ITEMS:
@@ -167,19 +166,14 @@ class _Index:
                     yield from self._copies(words, start, end)
 
     def _whole(self, words: TextWords) -> Iterator[_Match]:
-        places = {
-            (position - offset, position - offset + length)
-            for position, run in enumerate(words.runs)
-            if run in self.anchors
-            for offset, length in self.anchors[run]
-            if 0 <= position - offset <= len(words.tokens) - length
-        }
-        for start, end in sorted(places):
-            items = self.by_wording.get(hash(words.masked[start:end]))
-            if items and not _in_longer_sum(words, start, end):
-                yield from self._copies(words, start, end)
-                if not self.only_copies:
-                    yield items, "numbers changed", 1.0, _span(words, start, end)
+        for start, run in enumerate(words.runs):
+            for length in self.lengths.get(run, ()):
+                end = min(start + length, len(words.tokens))
+                items = self.by_wording.get(hash(words.masked[start:end]))
+                if items and not _in_longer_sum(words, start, end):
+                    yield from self._copies(words, start, end)
+                    if not self.only_copies:
+                        yield items, "numbers changed", 1.0, _span(words, start, end)
 
     def _copies(self, words: TextWords, start: int, end: int) -> Iterator[_Match]:
         if by_drawing := self.by_tokens.get(hash(words.tokens[start:end])):
