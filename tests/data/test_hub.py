@@ -68,14 +68,6 @@ def test_a_missing_subset_lists_the_right_ones(copy):
         hub.hub_records(copy, None)
 
 
-def test_no_progress_bar_reaches_a_log(copy, capfd):
-    import datasets
-
-    datasets.enable_progress_bars()
-    hub.hub_records(copy, "main")
-    assert capfd.readouterr().err == ""
-
-
 def test_a_cached_copy_serves_when_the_hub_never_answers(copy, endpoint, monkeypatch, tmp_path):
     named = Path(copy).rename(tmp_path / "OpenSums-500")
     hub.hub_records(str(named), "main")

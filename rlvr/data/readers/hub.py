@@ -6,7 +6,6 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from rlvr.console import stderr
 from rlvr.data.readers.parquet import BATCH_ROWS, arrow_records
 from rlvr.data.records import Record
 from rlvr.errors import UserError
@@ -30,11 +29,7 @@ def _load(id: str, config: str | None, encoding: str | None) -> Any:
     obstacle = None if Path(id).is_dir() else _obstacle(id)
 
     import datasets
-    from huggingface_hub.utils import disable_progress_bars
 
-    if not stderr.is_terminal:
-        datasets.disable_progress_bars()
-        disable_progress_bars()
     # A CSV set has a cache of its own, since the usual one may hold a copy in which 007 has become 7.
     csv_cache = str(Path(datasets.config.HF_DATASETS_CACHE, f"rlvr-csv-{encoding or 'utf-8'}"))
     try:
