@@ -102,16 +102,9 @@ def _detect_notation(rows: Sequence[_ChoiceRow]) -> AnswerNotation:
     if not fits:  # Take the one that fits most rows, so that the error names the odd row out.
         return max(possible, key=lambda notation: sum(bool(row.matches(notation)) for row in rows))
     for row in rows:
-        golds = {notation: row.matches(notation)[0] for notation in fits}
-        if len(set(golds.values())) > 1:
-            meanings = "; ".join(
-                f"as {_NOTATIONS[notation]} it is option {letter(gold)}, {row.options[gold][:40]!r}"
-                for notation, gold in golds.items()
-            )
-            raise UserError(
-                f"{row.where}: the answer {row.answer[:40]!r} is ambiguous, and no other row settles it: "
-                f"{meanings}. Pass {' or '.join(f'--answer-is {notation}' for notation in fits)}."
-            )
+        if len({row.matches(notation)[0] for notation in fits}) > 1:
+            flags = " or ".join(f"--answer-is {notation}" for notation in fits)
+            raise UserError(f"{row.where}: the answer {row.answer[:40]!r} is ambiguous. Pass {flags}.")
     return fits[0]
 
 
