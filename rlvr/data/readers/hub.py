@@ -48,10 +48,8 @@ def _load(id: str, config: str | None, encoding: str | None) -> Any:
         if obstacle:
             raise UserError(f"{id}: no such file or folder, and {obstacle} {_FIX}") from error
         reason = " ".join(str(error).partition("Example of usage")[0].split())[:500]
-        advice = f"Name a subset as {id}:NAME." if "config" in reason.lower() else "Try again."
-        if isinstance(error.__cause__, UnicodeError):
-            reason, advice = "it is not UTF-8", "Name its encoding with --encoding."
-        raise UserError(f"{id} could not be loaded: {reason.rstrip('.')}. {advice} {_FIX}") from error
+        fix = f"A subset is named as {id}:NAME, and a code page with --encoding."
+        raise UserError(f"{id} could not be loaded: {reason.rstrip('.')}. {fix} {_FIX}") from error
 
 
 def _cached(id: str, config: str | None, csv_cache: str) -> Any:
@@ -78,8 +76,6 @@ def _obstacle(id: str) -> str | None:
         return "the hub has no public data set of that name. Check it, or run `hf auth login`."
     except errors.OfflineModeIsEnabled:
         return "HF_HUB_OFFLINE is set, with no copy in the cache. Unset it."
-    except errors.HfHubHTTPError as error:
-        return f"the hub answered with status {error.response.status_code}. Check the name, or try later."
     except (httpx.HTTPError, OSError, ValueError):
-        return "the hub cannot be reached. Check the connection."
+        return "the hub cannot be reached, or reports an error. Check the connection, or try later."
     return None
