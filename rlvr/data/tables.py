@@ -20,10 +20,6 @@ from rlvr.files import digest
 
 _HUB_TEXTS = {"wikitext2": "Salesforce/wikitext:wikitext-2-raw-v1"}
 _PIECE_CHARACTERS = 2**14
-_HOW_TO_PASS_ROWS = (
-    'Pass a list of dicts such as [{"question": "2 + 2?", "answer": 4}], a Dataset, a DataFrame, '
-    'or {"train": rows, "test": rows}.'
-)
 
 
 class RecordTable(NamedTuple):
@@ -161,16 +157,14 @@ def _lone_file(path: Path, split: str, options: ReadOptions) -> Tables:
 def _as_dicts(given: Any, name: str) -> list[dict[str, Any]]:
     if hasattr(given, "itertuples"):  # Iterating over a DataFrame gives its column names.
         given = given.to_dict("records")
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise UserError(f"{name} is of type {type(given).__name__}, not rows. {_HOW_TO_PASS_ROWS}")
-    rows = []
-    for number, row in enumerate(given, 1):
-        if not isinstance(row, Mapping):
-            raise UserError(f"{name} has a value of type {type(row).__name__} as row {number}. {_HOW_TO_PASS_ROWS}")
-        rows.append(dict(row))
-    if not rows:
-        raise UserError(f"{name} has no rows. {_HOW_TO_PASS_ROWS}")
-    return rows
+    if isinstance(given, Iterable):
+        rows = [dict(row) if isinstance(row, Mapping) else row for row in given]
+        if rows and all(isinstance(row, dict) for row in rows):
+            return rows
+    raise UserError(
+        f"{name} is empty, or holds something other than rows. Pass a list of dicts such as "
+        '[{"question": "2 + 2?", "answer": 4}], a Dataset, a DataFrame, or {"train": rows, "test": rows}.'
+    )
 
 
 def _without_gaps(row: dict[str, Any]) -> dict[str, Any]:
