@@ -15,6 +15,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
@@ -170,12 +171,10 @@ def _options(written: str, config: Any, source: str) -> dict[str, Any]:
         name, equals, value = option.partition("=")
         if name not in names or not equals or name in options:
             raise UserError(f"{source}: cannot take {option!r}. Write name=value, once each, from: {', '.join(names)}.")
+        with suppress(ValueError, SyntaxError, TypeError):  # Anything but a literal is text.
+            value = ast.literal_eval(value)
         try:
-            literal = ast.literal_eval(value)
-        except (ValueError, SyntaxError, TypeError):
-            literal = value
-        try:
-            options[name] = TypeAdapter(get_type_hints(config)[name]).validate_python(literal)
+            options[name] = TypeAdapter(get_type_hints(config)[name]).validate_python(value)
         except ValidationError as error:
             raise UserError(f"{source}: {name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
     return options
@@ -198,8 +197,6 @@ def _puzzles(source: str) -> dict[str, Problem]:
     size = generator.options["size"]
     items = list(track(generator.items(), f"Generating {generator.task}", size))
     faults = [item for item in items if isinstance(item, str)]
-    if len(faults) == size:
-        raise UserError(f"{source} made no usable problem: {faults[0]}. Try other options.")
     puzzles = distinct_puzzles(generator, [item for item in items if not isinstance(item, str)])
     unusable = f" {len(faults):,} are left out, the first because {faults[0]}." if faults else ""
     note(f"{source}: {len(puzzles):,} different problems in {size:,} draws.{unusable}")
