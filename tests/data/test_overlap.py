@@ -43,7 +43,7 @@ def test_the_strongest_hit_wins_in_any_order():
     texts = [ITEM.replace("Mara", "Tom"), ITEM.replace("2.50", "3"), f"See: {ITEM.lower()} Done."]
     for order in texts, texts[::-1]:
         [hit] = find(ITEM, *order)
-        assert (hit.kind, hit.where, hit.excerpt) == ("copy", f"text {order.index(texts[2])}", ITEM.lower())
+        assert (hit.kind, hit.where, hit.excerpt) == ("copy", f"text {order.index(texts[2])}", ITEM.lower()[:-1])
 
 
 def test_pieces_far_apart_do_not_add_up():

@@ -5,7 +5,6 @@ measured against the test item, in one stretch of one document: a copy counts ho
 it, and phrases scattered through a book do not add up to one. Token sequences are kept as their 64-bit hashes.
 """
 
-import re
 from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -212,10 +211,8 @@ def _densest(hits: list[tuple[int, int]], reach: int) -> tuple[int, int, int]:
 
 
 def _span(words: TextWords, start: int, end: int) -> Span:
-    """The characters of these tokens, with the punctuation that closes them."""
-    last = words.spans[end - 1][1]
-    closing = re.match(r"""[.?!)\]}$"'”。？！]*""", words.text[last : last + 8])
-    return words.spans[start][0], last + (closing.end() if closing else 0)
+    """The characters of these tokens."""
+    return words.spans[start][0], words.spans[end - 1][1]
 
 
 def _in_longer_sum(words: TextWords, start: int, end: int) -> bool:
