@@ -5,7 +5,6 @@ measured against the test item, in one stretch of one document: a copy counts ho
 it, and phrases scattered through a book do not add up to one. Token sequences are kept as their 64-bit hashes.
 """
 
-from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -49,14 +48,10 @@ def find_overlap(questions: Sequence[str], corpus: Iterable[Document], only_copi
     """The strongest hit for each flagged question, in the questions' order. The first of equals wins."""
     index = _Index(questions, only_copies)
     best: dict[int, Overlap] = {}
-    shares: dict[tuple[int, OverlapKind], float] = {}  # A template's many items are updated only when they gain.
     for document in corpus:
         for items, kind, share, (start, end) in index.matches(document.text):
-            if share <= shares.get((items[0], kind), 0):
-                continue
-            shares[items[0], kind] = share
             for item in items:
-                if item not in best or _STRENGTH[kind] >= _STRENGTH[best[item].kind]:
+                if item not in best or (_STRENGTH[kind], share) > (_STRENGTH[best[item].kind], best[item].share):
                     best[item] = Overlap(item, kind, share, document.where, document.text[start:end])
     return [best[item] for item in sorted(best)]
 
@@ -139,12 +134,11 @@ class _Index:
         wording = hash(words.masked)
         self.by_wording[wording].append(item)
         if wording not in self.runs:
-            self.runs[wording] = array("q", words.runs)
+            self.runs[wording] = words.runs
             self.lengths[words.runs[0]].add(len(words.tokens))
-            alone = (wording,)  # Most runs have one holder, and sharing this tuple saves memory.
             for run in set(words.runs):
                 if len(holders := self.holders.get(run, ())) <= STOCK_ITEMS:
-                    self.holders[run] = holders + alone
+                    self.holders[run] = (*holders, wording)
 
     def matches(self, text: str) -> Iterator[_Match]:
         if (whole := text.strip()) and whole in self.by_text:
