@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from rlvr.data.readers import format_of
 from rlvr.data.readers.csv import csv_rows
@@ -20,12 +20,7 @@ from rlvr.errors import UserError
 
 AnswerNotation = Literal["letter", "index-from-0", "index-from-1", "text"]
 
-_NOTATIONS: dict[AnswerNotation, str] = {
-    "letter": "a letter or label",
-    "index-from-0": "an index from 0",
-    "text": "an option's text",
-    "index-from-1": "an index from 1",
-}
+_NOTATIONS: tuple[AnswerNotation, ...] = get_args(AnswerNotation)
 _HUB_NAMES = {"mmlu": "cais/mmlu:all"}
 _QUESTION = "question", "prompt"
 _OPTIONS = "choices", "options"
@@ -72,7 +67,7 @@ class _ChoiceRow(NamedTuple):
     def question(self, notation: AnswerNotation) -> ChoiceQuestion:
         if len(matches := self.matches(notation)) != 1:
             raise UserError(
-                f"{self.where}: read as {_NOTATIONS[notation]}, the answer {self.answer[:40]!r} names "
+                f"{self.where}: read as {notation}, the answer {self.answer[:40]!r} names "
                 f"{len(matches) or 'none'} of its {len(self.options)} options. Correct it. All of the answers are "
                 f"read in one way, which --answer-is can set: {', '.join(_NOTATIONS)}."
             )

@@ -61,8 +61,8 @@ def test_readings_that_differ_are_refused_and_each_can_be_chosen(write, rows, me
 @pytest.mark.parametrize(
     ("rows", "reading", "words"),
     [
-        ([(WORDS, 0), (WORDS, 4), (WORDS, 0)], None, "line 2: read as an index from 0"),
-        ([(WORDS, 1), (WORDS, "A"), (WORDS, "B")], None, "line 1: read as a letter"),
+        ([(WORDS, 0), (WORDS, 4), (WORDS, 0)], None, "line 2: read as index-from-0"),
+        ([(WORDS, 1), (WORDS, "A"), (WORDS, "B")], None, "line 1: read as letter"),
         ([(["x", "x", "y"], "x")], None, "names 2 of its 3"),
         ([(WORDS, 0)], "index-from-1", "names none"),
     ],
@@ -80,12 +80,12 @@ def test_a_short_dev_split_is_read_as_its_test_split_is(write, telling, expected
 
 def test_the_files_of_a_source_share_one_notation(write):
     write("set/test/a.jsonl", quiz((WORDS, "D")))
-    with pytest.raises(UserError, match=r"b\.jsonl, line 1: read as a letter"):
+    with pytest.raises(UserError, match=r"b\.jsonl, line 1: read as letter"):
         golds(write("set/test/b.jsonl", quiz((WORDS, 0))).parents[1])
 
 
 def test_a_numbered_label_is_not_taken_for_an_index_beside_other_rows(write):
-    with pytest.raises(UserError, match="line 2: read as a letter or label"):
+    with pytest.raises(UserError, match="line 2: read as letter"):
         golds(write("quiz.jsonl", quiz(({"text": WORDS, "label": NUMBERS}, "1"), (WORDS, 0))))
 
 
