@@ -78,12 +78,10 @@ def by_marks(splits: dict[str, list[Entry]], source: str, used: list[str], to_tr
         elif "test" not in marked:
             marked = by_role(marked, source)
     if to_train and not marked.get("train"):
-        if "train" in splits:
-            raise UserError(f"{source} has no row to train on, since a column holds every row out. {_IF_NOT_MARKS}")
         raise UserError(
-            f"{source} has a test split and no train split, and test problems are never trained on. Train on other "
-            "data, and pass this as --data to `rlvr eval`. If it is not meant as a test set, save its rows under a "
-            "name such as problems.jsonl, which is then split."
+            f"{source} has no train split, by its name or by a column of marks, and test problems are never trained "
+            "on. Train on other data, and pass this as --data to `rlvr eval`. If it is not meant as a test set, save "
+            "its rows with no marks under a name such as problems.jsonl, which is then split."
         )
     return marked
 

@@ -184,7 +184,7 @@ def test_a_column_of_answers_is_no_column_of_splits():
 def test_rows_that_are_all_test_can_be_evaluated_but_not_trained_on():
     rows = RowsInMemory(marked(*["test"] * 40))
     assert len(load_test(rows).test) == 40
-    with pytest.raises(UserError, match="no row to train on"):
+    with pytest.raises(UserError, match=r"no train split.*a column of marks"):
         load_splits(rows)
 
 
