@@ -284,17 +284,13 @@ def _check_question_is_whole(record: Record, question: str, answer: str | None, 
         options += "abcdefghij"
     present = dict.fromkeys(map(record.column, (*_CONTEXT_COLUMNS, *options)))
     filled = [name for name in present if name and name not in (question, answer) and record.get(name)]
-    if unseen := [name for name in record.fields if name != answer and _is_image(record, name)]:
-        fix = "A model is shown only text"
-    elif unseen := [name for name in filled if not _is_within(record.get(name), asked)]:
+    images = [name for name in record.fields if name != answer and _is_image(record, name)]
+    if unseen := images + [name for name in filled if not _is_within(record.get(name), asked)]:
         template = r"\n".join(f"{{{name}}}" for name in (question, *filled))
-        fix = f'Put it in the question, as in --template "{template}"'
-    else:
-        return
-    raise UserError(
-        f'{record.where}: the model would see "{question}" but not "{unseen[0]}". {fix}. '
-        f"If the question needs no other column, pass --question-column {question}."
-    )
+        raise UserError(
+            f'{record.where}: the model would see "{question}" but not "{unseen[0]}". It is shown only text, as in '
+            f'--template "{template}". If the question needs no other column, pass --question-column {question}.'
+        )
 
 
 def _is_image(record: Record, name: str) -> bool:
