@@ -42,13 +42,8 @@ def read_gold(record: Record, column: str | None, needed: bool) -> tuple[str, st
         if not (needed or steps) and isinstance(value, str) and value.strip() == gold:
             gold = value  # The user's own verifier may care about an indent.
         return gold, steps, None
-    if _is_list_of_one(value):
+    if needed or _is_list_of_one(value):  # Any other list or object is refused here.
         return *_answer_and_steps(record, column), as_native(value)
-    if needed:
-        raise UserError(
-            f'{record.where}: "{column}" is not one piece of text or one number. Make it one, or pass a '
-            "--verifier of your own, which may take a list or an object."
-        )
     return as_json(value), "", as_native(value)
 
 
