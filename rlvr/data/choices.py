@@ -104,8 +104,6 @@ def _detect_notation(rows: Sequence[_ChoiceRow]) -> AnswerNotation:
 
 
 def _read_split(source: str | RowsInMemory, split: str, encoding: str | None) -> list[_ChoiceRow]:
-    if isinstance(source, str) and Path(source, "all").is_dir():  # The hub's MMLU has a subset of all subjects.
-        source += ":all"
     options = ReadOptions(_COLUMNS, encoding)
     if split == "test":
         tables = tables_to_test(source, options, _HUB_NAMES)

@@ -62,7 +62,7 @@ def _subset_and_split(relative: Path) -> tuple[str, str] | None:
 
 
 def _choose_subset(folder: Path, names: Collection[str], config: str | None) -> str:
-    for name in [config] if config else ["", "default", "main", "data"]:
+    for name in [config] if config else ["", "default", "main", "data", "all"]:
         if name in names:
             return name
     if len(names) == 1 and not config:
