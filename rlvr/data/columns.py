@@ -60,8 +60,7 @@ class Template:
     def columns(self) -> list[str]:
         names = [name.partition("[")[0] for _, name, _, _ in self._parts if name is not None]
         if not names or not all(names):
-            fault = "has a placeholder that names no column" if names else "names no column"
-            raise UserError(f"--template {self.text!r} {fault}. {_BRACES}")
+            raise UserError(f"--template {self.text!r}, or a placeholder in it, names no column. {_BRACES}")
         return names
 
     def fill(self, record: Record) -> str:

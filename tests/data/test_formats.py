@@ -135,7 +135,7 @@ FAULTS = {
     "renamed.jsonl": (LINES + '{"question": "a", "label": 1}', 'line 4: "answer" is empty or missing'),
     "surrogate.jsonl": ('{"question": "\\ud83d", "answer": 1}', "half of a"),
     "list.jsonl": ('{"question": "a", "answer": [1, 2]}', "not one piece of text"),
-    "cut.json": (json.dumps(ROWS)[:-1], "not valid JSON.*at the end"),
+    "cut.json": (json.dumps(ROWS)[:-1], "not valid JSON.*Expecting"),
     "packed.jsonl": (gzip.compress(str(list(range(1000))).encode()), "unpack it"),
     "lists.json": (json.dumps({"easy": ROWS, "hard": ROWS}), "easy, hard.*lists.json:easy"),
     "either.json": (json.dumps(ROWS[0] | {"shots": ROWS}), "not clear where its rows are"),

@@ -69,10 +69,8 @@ def _multiline_values(text: str, path: Path, line: int) -> Iterator[tuple[str, A
             raise UserError(f"{where} starts a value that has the key {error} twice. Keep one.") from None
         except json.JSONDecodeError as error:
             line += text.count("\n", start, error.pos)
-            rest = text[error.pos : error.pos + 30].partition("\n")[0]
-            fault = f"{error.msg.removesuffix(' at')} at {repr(rest) if rest else 'the end'}"
-            fix = "Write each backslash of LaTeX twice" if "escape" in error.msg else "Correct it, or copy it again"
-            raise UserError(f"{path}, line {line} is not valid JSON: {fault}. {fix}.") from None
+            fix = "Correct it, and write each backslash of LaTeX twice."
+            raise UserError(f"{path}, line {line} is not valid JSON: {error.msg.removesuffix(' at')}. {fix}") from None
         yield where, value
 
 
