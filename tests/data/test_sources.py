@@ -92,7 +92,7 @@ def test_a_subset_is_chosen_by_name(write, sums):
     write("set/easy/test.jsonl", sums(0, 2))
     folder = write("set/hard/test.jsonl", sums(0, 3)).parents[1]
     assert sizes(load_test(f"{folder}:hard")) == (0, 0, 3)
-    with pytest.raises(UserError, match=r"several subsets.*easy, hard"):
+    with pytest.raises(UserError, match=r"name of a subset.*easy, hard"):
         load_test(str(folder))
 
 

@@ -67,9 +67,8 @@ def _choose_subset(folder: Path, names: Collection[str], config: str | None) -> 
             return name
     if len(names) == 1 and not config:
         return next(iter(names))
-    fault = f'no subset "{config}"' if config else "several subsets"
     choices = ", ".join(sorted(filter(None, names))) or "none"
-    raise UserError(f"{folder} has {fault}. Pass {folder}:NAME, where the names are: {choices}.")
+    raise UserError(f"{folder} needs the name of a subset. Pass {folder}:NAME, where the names are: {choices}.")
 
 
 def _one_version(paths: list[Path], split: str) -> list[Path]:
