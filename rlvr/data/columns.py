@@ -132,8 +132,6 @@ class Layout:
 
 
 class Entry(NamedTuple):
-    """A problem, with the record that it was made from."""
-
     problem: Problem
     kind: Literal["answer", "code"]
     record: Record

@@ -204,7 +204,6 @@ def _puzzles(source: str) -> dict[str, Problem]:
 
 
 def distinct_puzzles(generator: GymGenerator, entries: list[Json]) -> dict[str, Problem]:
-    """The first problem of each identity."""
     identity = IDENTITIES.get(generator.task, _columns("question"))
     puzzles: dict[str, Problem] = {}
     asked = set()

@@ -107,7 +107,6 @@ class _Index:
         self.short_lengths: dict[str, set[int]] = defaultdict(set)
         """By their first token, the lengths of the items that have too few words for runs, and must match whole."""
         self.runs: dict[int, Sequence[int]] = {}
-        """The runs of each wording."""
         self.lengths: dict[int, set[int]] = defaultdict(set)
         """By their first run, the lengths of the wordings."""
         self.holders: dict[int, tuple[int, ...]] = {}
@@ -205,7 +204,6 @@ def _densest(hits: list[tuple[int, int]], reach: int) -> tuple[int, int, int]:
 
 
 def _span(words: TextWords, start: int, end: int) -> Span:
-    """The characters of these tokens."""
     return words.spans[start][0], words.spans[end - 1][1]
 
 

@@ -99,7 +99,6 @@ def choose_tables(path: Path, noun: str, names: Collection[str], known: dict[str
 
 
 def note_unread(path: Path, names: list[str]) -> None:
-    """Tell the user which files, sheets or lists of a source are left out."""
     if names:
         note(f"{path}: not reading {', '.join(names[:5])}{' and others' if len(names) > 5 else ''}.")
 
