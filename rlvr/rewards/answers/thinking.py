@@ -17,12 +17,14 @@ _CHANNEL = (
 )
 _OPENS = "|".join([_CHANNEL.format("(?!final)"), *(opens for opens, _ in _PAIRS)])
 _CLOSES = "|".join([_CHANNEL.format("final"), *(closes for _, closes in _PAIRS)])
+_START = r"(?=[<\[◁]|analysis|assistantfinal)"
+"""Every mark starts in one of these ways. Testing that first makes a search several times faster."""
 
-OWN_MARK = re.compile(rf"{_OPENS}|(?P<closes>{_CLOSES})")
+OWN_MARK = re.compile(rf"{_START}(?:{_OPENS}|(?P<closes>{_CLOSES}))")
 """A model's own marks. Those that a prompt asks for, such as `<thinking>`, stay, since a reward may look for them."""
 _MARK = re.compile(
-    rf"{_OPENS}|(?i:<(?:think|thinking|thought)>)|<\|begin_of_thought\|>"
-    rf"|(?P<closes>{_CLOSES}|(?i:</(?:think|thinking|thought)>)|<\|end_of_thought\|>)"
+    rf"{_START}(?:{_OPENS}|(?i:<(?:think|thinking|thought)>)|<\|begin_of_thought\|>"
+    rf"|(?P<closes>{_CLOSES}|(?i:</(?:think|thinking|thought)>)|<\|end_of_thought\|>))"
 )
 _LAYOUT = re.compile(r"</?(?:reasoning|(?:final[_ -]?)?answer|solution)>|<\|(?:start|channel|message)\|>", re.I)
 _FRAMING = re.compile(r"<\|(?:return|START_RESPONSE|END_RESPONSE)\|>|<turn\|>")
@@ -30,8 +32,6 @@ _FRAMING = re.compile(r"<\|(?:return|START_RESPONSE|END_RESPONSE)\|>|<turn\|>")
 
 def in_think_tags(text: str) -> str:
     """The text, with a model's own marks rewritten as `<think>` and `</think>`."""
-    if not _may_hold_mark(text):
-        return text
     if (first := OWN_MARK.match(text)) and first["closes"]:  # a reply with no thought before it
         text = text[first.end() :]
     return _FRAMING.sub("", OWN_MARK.sub(lambda mark: "</think>" if mark["closes"] else "<think>", text))
@@ -39,8 +39,6 @@ def in_think_tags(text: str) -> str:
 
 def without_thinking(text: str) -> str:
     """Blank out thoughts with spaces, so that offsets still match, and drop one that is unfinished."""
-    if not _may_hold_mark(text):
-        return text
     pieces, done = [], 0
     opened: int | None = None
     for mark in _MARK.finditer(text):
@@ -63,8 +61,3 @@ def left_open(prompt: str) -> str:
     """The mark at the end of a prompt that opens a thought for the model, or nothing."""
     prompt = prompt.rstrip()
     return next((mark[0] for mark in _MARK.finditer(prompt) if mark.end() == len(prompt) and not mark["closes"]), "")
-
-
-def _may_hold_mark(text: str) -> bool:
-    """A quick test that spares most texts the patterns, each of which needs one of these strings."""
-    return "<" in text or "THINK]" in text or "◁" in text or "assistantfinal" in text or text.startswith("analysis")
