@@ -5,11 +5,10 @@ Both are read here as text. Nothing a model wrote is parsed or run outside the s
 run in separate processes, unless --live-objects puts them in one.
 """
 
+import functools
 import json
 import re
 import textwrap
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -102,7 +101,7 @@ class FoundCode(NamedTuple):
 
 def code_verifier(*, sandboxed: bool = True, live_objects: bool = False) -> Verifier:
     """Raises `UserError` where no sandbox works. `sandboxed=False` keeps only the limits."""
-    runner = _TestRunner(open_sandbox(isolated=sandboxed), live_objects)
+    sandbox = open_sandbox(isolated=sandboxed)
 
     def check(completion: str, gold: str, cut_off: bool = False) -> Score:
         try:
@@ -111,8 +110,12 @@ def code_verifier(*, sandboxed: bool = True, live_objects: bool = False) -> Veri
             return Score.of(None, False, error="the gold answer is not JSON with prompt, test and entry_point")
         if (found := find_code(completion, task, cut_off)) is None:
             return Score.of(None, False)
+        sources = _sources(completion, found, task)
         try:
-            passed, error = runner.run(_sources(completion, found, task), task)
+            if live_objects:
+                passed, error = _in_one_process(sandbox, sources, task).finished, None
+            else:
+                passed, error = _verdict(sandbox, sources, task)
         except SandboxError as failure:
             passed, error = False, f"the sandbox failed: {failure}"
         return Score.of(completion[slice(*found.span)], passed, found.tagged, found.span, error)
@@ -120,47 +123,39 @@ def code_verifier(*, sandboxed: bool = True, live_objects: bool = False) -> Veri
     return Verifier("code", check, reference=lambda gold: Exercise.from_gold(gold).solution, runs_code=True)
 
 
-class _TestRunner:
-    def __init__(self, sandbox: Sandbox, live_objects: bool) -> None:
-        self._sandbox, self._live_objects = sandbox, live_objects
-        self._needs_live: dict[Exercise, bool | None] = {}
-        self._locks: defaultdict[Exercise, threading.Lock] = defaultdict(threading.Lock)
+def _verdict(sandbox: Sandbox, sources: list[str], task: Exercise) -> tuple[bool, str | None]:
+    """Whether it passes, and an error if the failure may be due to the separate processes, and not to the code."""
+    execution = _in_two_processes(sandbox, sources, task)
+    if execution.finished:
+        return True, None
+    if needs_live := _reference_needs_live(sandbox, task):
+        return False, "the reference solution passes only in the tests' own process; pass --live-objects"
+    _, marker, rest = execution.output.rpartition(calls.OBSTACLE)
+    if marker and needs_live is None:
+        obstacle = rest.partition("\n")[0][:200]
+        return False, f"{obstacle}; if the tests need more than plain values, pass --live-objects"
+    return False, None
 
-    def run(self, sources: list[str], task: Exercise) -> tuple[bool, str | None]:
-        """Whether it passes, and an error if the failure may be due to the separate processes, and not to the code."""
-        if self._live_objects:
-            return self._in_one_process(sources, task).finished, None
-        execution = self._in_two_processes(sources, task)
-        if execution.finished:
-            return True, None
-        with self._locks[task]:
-            if task not in self._needs_live:
-                self._needs_live[task] = self._reference_needs_live(task)
-        if self._needs_live[task]:
-            return False, "the reference solution passes only in the tests' own process; pass --live-objects"
-        _, marker, rest = execution.output.rpartition(calls.OBSTACLE)
-        obstacle = rest.partition("\n")[0][:200] if marker else ""
-        if obstacle and self._needs_live[task] is None:
-            return False, f"{obstacle}; if the tests need more than plain values, pass --live-objects"
-        return False, None
 
-    def _reference_needs_live(self, task: Exercise) -> bool | None:
-        """None if there is no reference solution, or if it fails either way."""
-        if not task.solution or not (found := find_code(task.solution, task, False)):
-            return None
-        reference = _sources(task.solution, found, task)
-        if self._in_two_processes(reference, task).finished:
-            return False
-        return True if self._in_one_process(reference, task).finished else None
+@functools.cache
+def _reference_needs_live(sandbox: Sandbox, task: Exercise) -> bool | None:
+    """None if there is no reference solution, or if it fails either way."""
+    if not task.solution or not (found := find_code(task.solution, task, False)):
+        return None
+    reference = _sources(task.solution, found, task)
+    if _in_two_processes(sandbox, reference, task).finished:
+        return False
+    return True if _in_one_process(sandbox, reference, task).finished else None
 
-    def _in_two_processes(self, sources: list[str], task: Exercise) -> Execution:
-        arguments = f"globals(), {task.with_body('pass')!r}, {task.test!r}, {task.entry_point!r}"
-        candidate = [*sources, _call(calls.serve, task.entry_point)]
-        return self._sandbox.run([_call(calls.run_tests, arguments)], peer=candidate, modules=[calls, blocks])
 
-    def _in_one_process(self, sources: list[str], task: Exercise) -> Execution:
-        tests = [_RUN_LIVE, f"_run_tests({task.entry_point}, {task.test!r})"]
-        return self._sandbox.run(sources + tests, modules=[blocks])
+def _in_two_processes(sandbox: Sandbox, sources: list[str], task: Exercise) -> Execution:
+    arguments = f"globals(), {task.with_body('pass')!r}, {task.test!r}, {task.entry_point!r}"
+    candidate = [*sources, _call(calls.serve, task.entry_point)]
+    return sandbox.run([_call(calls.run_tests, arguments)], peer=candidate, modules=[calls, blocks])
+
+
+def _in_one_process(sandbox: Sandbox, sources: list[str], task: Exercise) -> Execution:
+    return sandbox.run([*sources, _RUN_LIVE, f"_run_tests({task.entry_point}, {task.test!r})"], modules=[blocks])
 
 
 def find_code(text: str, task: Exercise, cut_off: bool) -> FoundCode | None:
