@@ -43,8 +43,8 @@ _MONEY = re.compile(r"\\?([$€£]) ?(?=[-\d\\])")
 _IN_TEXT = r"/?\\text\{(?:[^{}\d\\]|\{[23]\})*\}" + POWER
 _UNIT_AFTER = re.compile(rf"(?:(?:°(?: ?[CF]\b)?|[%¢€$]|(?<=\d)(?:st|nd|rd|th)\b|{_IN_TEXT}) ?)+\Z")
 
-MAX_BITS = 10**6
-"""A power or a factorial that may be longer is not worked out."""
+MAX_EXPONENT = 10**5
+"""A higher power, or the factorial of a larger number, is not worked out."""
 
 _NUMBER = r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
 _ATOM = re.compile(
@@ -357,23 +357,13 @@ def _filled(shape: sympy.Basic, values: list[sympy.Expr]) -> sympy.Basic:
     if shape.is_Symbol:
         return values[int(shape.name[1:])]
     parts = [_filled(part, values) for part in shape.args]
-    if _bits(shape, parts) > MAX_BITS:
+    grows = (shape.is_Pow or isinstance(shape, sympy.factorial | sympy.binomial)) and parts[0] not in (0, 1, -1)
+    if grows and parts[-1].is_number and parts[-1].is_finite and abs(parts[-1].evalf(3)) > MAX_EXPONENT:
         raise OverflowError
     # SymPy's cube root of -8 is complex, and a textbook's is -2.
     if shape.is_Pow and parts[0].is_negative and parts[1].is_Rational and parts[1].q % 2:
         return (-1) ** (parts[1].p % 2) * (-parts[0]) ** parts[1]
     return shape.func(*parts) if parts else shape
-
-
-def _bits(shape: sympy.Basic, parts: list[sympy.Basic]) -> sympy.Expr | int:
-    """Roughly how long the result would be."""
-    if not (shape.is_Pow or isinstance(shape, sympy.factorial | sympy.binomial)):
-        return 0
-    base, times = parts[0], parts[-1]
-    if not (times.is_number and times.is_finite) or base in (0, 1, -1):
-        return 0
-    lengths = [max(abs(number.p), number.q).bit_length() for number in base.atoms(sympy.Rational)]
-    return abs(times.evalf(3)) * max(lengths, default=8)
 
 
 def _atom_value(atom: re.Match[str]) -> sympy.Expr:
