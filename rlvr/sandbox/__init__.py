@@ -21,7 +21,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 
 from rlvr.errors import UserError
 from rlvr.sandbox.calls import LINK
@@ -71,7 +71,7 @@ class Sandbox:
         The two share the scratch folder, the output and the pipes in `LINK`, and both can import `modules`.
         """
         token = secrets.token_hex(16)
-        shipped = {module.__name__: _compiled(module) for module in modules}
+        shipped = {module.__name__: Path(str(module.__file__)).read_bytes() for module in modules}
         setup = {"limits": asdict(self.limits), "modules": shipped, "peer": list(peer), "link": LINK}
         parts = marshal.dumps(setup), marshal.dumps({"sources": list(sources), "token": token})
         job = b"".join(map(marshal.dumps, parts))
@@ -184,12 +184,6 @@ def _shared_libraries(binaries: list[Path]) -> list[Path]:
     paths = re.findall(r"^\t(?:.* => )?(/.*) \(0x[0-9a-f]+\)$", listing, re.MULTILINE)
     loaders = re.findall(r"^\t(/.*) => ", listing, re.MULTILINE)
     return [Path(path) for path in dict.fromkeys(paths + loaders) if Path(path).exists()]
-
-
-@functools.cache
-def _compiled(module: ModuleType) -> CodeType:
-    """Compile a module once for all runs. The sandbox has the same interpreter, so it can run our bytecode."""
-    return compile(Path(str(module.__file__)).read_bytes(), module.__name__, "exec")
 
 
 def _watch(

@@ -47,9 +47,9 @@ REFUSED = {
 
 def main() -> None:
     setup = read_part()
-    for name, code in setup["modules"].items():
+    for name, source in setup["modules"].items():
         module = sys.modules[name] = types.ModuleType(name)
-        exec(code, vars(module))
+        exec(source, vars(module))
     if setup["peer"] and not fork_peer(setup["link"]):
         try:
             confine(setup["limits"])
