@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import threading
-import weakref
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
@@ -73,7 +72,8 @@ class _Worker:
             finally:
                 # After an interrupt too: a late reply must not be taken for the next request's.
                 if (reply is None or "error" in reply) and self._process:
-                    self._stop()
+                    self._process.kill()
+                    self._process.wait()
             return reply
 
     def _start(self) -> None:
@@ -90,7 +90,6 @@ class _Worker:
                 start_new_session=True,  # Ctrl-C is the trainer's to handle, and it still needs verdicts
             )
         self._owner = os.getpid()
-        self._stop = weakref.finalize(self, _end, self._process, self._owner)
         # The first comparison imports SymPy and builds the parser.
         if error := self._ask("x + 1", ["1 + x"], START_SECONDS).get("error"):
             raise UserError(f"math-verify did not start: {error}. Reinstall it: pip install math-verify.")
@@ -103,12 +102,6 @@ class _Worker:
         except (EOFError, ConnectionError):
             return {"error": "the math-verify process ended unexpectedly"}
         return {"error": f"math-verify timed out after {seconds:g} s"}
-
-
-def _end(process: "subprocess.Popen[bytes]", owner: int) -> None:
-    if owner == os.getpid():
-        process.kill()
-        process.wait()
 
 
 def _serve(memory_bytes: int) -> None:
