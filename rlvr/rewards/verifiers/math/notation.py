@@ -10,8 +10,6 @@ from rlvr.rewards.verifiers.number import extract_answer, stated_value
 
 FUNCTIONS = r"(?:arc)?(?:sin|cos|tan)h?|(?:arc)?(?:sec|csc|cot)|ln|log|exp"
 GREEK = "alpha|beta|gamma|delta|epsilon|theta|lambda|mu|rho|sigma|tau|phi|psi|omega|pi"
-_MAX_BRACED = 200
-"""Each argument put in braces costs a pass over the text."""
 
 _SYMBOLS = str.maketrans(
     {unicodedata.lookup(f"greek small letter {name.replace('mbd', 'md')}"): f"\\{name} " for name in GREEK.split("|")}
@@ -221,7 +219,7 @@ def _rewritten(text: str, rules: _Rules) -> str:
 
 def _with_braces(text: str) -> str:
     """Brace the arguments in `\\frac12`, `sqrt(x)` and `2^-10`. Going from the right makes 2^3^2 into 2^{3^{2}}."""
-    for command in reversed(list(_TAKES_ARGUMENTS.finditer(text))[:_MAX_BRACED]):
+    for command in reversed(list(_TAKES_ARGUMENTS.finditer(text))):
         name, rest = command[0], text[command.end() :]
         takes_two = name in (r"\frac", r"\binom")
         first, rest = _argument(rest, _ONE_TOKEN if takes_two else _ARGUMENT)
