@@ -78,14 +78,15 @@ class Sandbox:
         try:
             with self._start(job) as (process, scratch):
                 report, output, limit = _watch(process, scratch, self.limits)
-                finished = not limit and report == _READY + token.encode()
-                if not (finished or limit) and _was_killed(process):
-                    limit = f"{self.limits.cpu_seconds} s of processor time"
         except OSError as error:
             raise SandboxError(str(error)) from error
         if not report.startswith(_READY):
             lines = output.strip().splitlines()
             raise SandboxError(lines[-1] if lines else "the interpreter did not start")
+        finished = not limit and report == _READY + token.encode()
+        # The kernel kills a process at its limit on processor time. Bubblewrap reports a signal as a shell does.
+        if not (finished or limit) and process.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL, -signal.SIGXCPU):
+            limit = f"{self.limits.cpu_seconds} s of processor time"
         return Execution(finished, output, limit)
 
     @contextlib.contextmanager
@@ -215,13 +216,6 @@ def _watch(
             elif scratch and _folder_bytes(scratch) > limits.scratch_bytes:
                 limit = f"{limits.scratch_bytes / MIB:g} MiB of files"
     return bytes(report), output.decode(errors="replace"), limit
-
-
-def _was_killed(process: subprocess.Popen[bytes]) -> bool:
-    """The kernel kills a process at its limit on processor time. Bubblewrap reports a signal as a shell does."""
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(1)
-    return process.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL, -signal.SIGXCPU)
 
 
 def _folder_bytes(folder: str) -> int:
