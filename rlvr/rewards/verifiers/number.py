@@ -70,7 +70,6 @@ _CIRCUMSTANCE = re.compile(
 
 # Matched against the reversed text, where the last number comes first.
 _REVERSED_NUMBER = re.compile(r"[\d¼-¾⅐-⅞](?:[.,/]?\d){0,200}(?:\$?[-−](?!\w))?")
-_TOKEN_START = re.compile(r"(?<![\d,.]\s)(?<=\s)\S")
 # `normal_notation` makes every currency a dollar and drops a unit's power, so these become words first.
 _UNIT_SIGNS = str.maketrans({"€": " euro ", "£": " pound ", "¢": " cent ", "²": " squared", "³": " cubed"})
 _CURRENCY = re.compile(r"(?i)\$|\b(?:euro?|pound|usd)(?= -?\d)")
@@ -212,8 +211,7 @@ def _last_number(text: str, start: int) -> tuple[str | None, Span | None]:
         span = max(span[0], span[1] - REACH), span[1]
     line = text.rfind("\n", start, span[0]) + 1
     if span[0] - max(start, line) > REACH:
-        token = _TOKEN_START.search(text, span[0] - REACH, span[0] + 1)
-        line = token.start() if token else span[0] - REACH
+        line = max(span[0] - REACH, text.find(" ", span[0] - REACH, span[0]) + 1)
     passage = text[max(start, line) : span[1] + 40]
     answer = _last_value(passage.removeprefix("- "))
     return answer, span if answer is not None else None
