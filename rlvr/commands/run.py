@@ -65,8 +65,6 @@ def _run_seeds(train: Train, evaluate: Evaluate, first: Run, count: int, trainin
     note(f"Training run 1 of {count}, in {first.path}")
     _train_first(train, first, training)
     seeds = seeds_of(first, count)
-    if (held := len(seeds_of(first))) > count:
-        warn(f"{first.path} holds {held} seeds. This result is of the first {count}, and the report counts them all.")
     _train_others(train, seeds, training)
     name = None
     for seed, each in seeds.items():

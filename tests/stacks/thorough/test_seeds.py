@@ -48,7 +48,6 @@ def test_seeds_are_added_to_a_finished_run_and_the_base_is_decoded_once(rlvr, re
     assert rlvr("eval", "--run", OTHERS / "6", "--limit", 20, "--json").json["adapter"] == seeds[2]["adapter"]
 
     fewer = rlvr(*command, "--seeds", 2)
-    assert "holds 3 seeds" in fewer.err
     assert "over seeds and" in fewer.out
     rlvr("run", "--run", OTHERS / "5", "--seeds", 2).fails_with("is one of the seeds of")
     assert rlvr(*command, "--overwrite").code == 0
