@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +18,7 @@ from rlvr.settings.fields import ModelSettings, Settings, only
 from rlvr.task import splits_of
 from rlvr.training.backends import choose_backend
 from rlvr.training.memory import check_weights_fit
+from rlvr.training.resuming import package_versions
 
 
 @takes(DoctorOptions)
@@ -70,28 +70,8 @@ def _backend(settings: Settings) -> str:
 
 
 def _packages() -> str:
-    """Compare what is installed with the bounds in our own metadata."""
-    from packaging.requirements import Requirement
-
-    wrong, versions = [], {}
-    for requirement in map(Requirement, metadata.requires("rlvr") or []):
-        if requirement.marker and not requirement.marker.evaluate({"extra": "cuda"}):
-            continue
-        try:
-            versions[requirement.name] = version = metadata.version(requirement.name)
-        except metadata.PackageNotFoundError:
-            if not requirement.marker:  # the cuda extra is optional
-                wrong.append(f"{requirement.name} is missing")
-        else:
-            if not requirement.specifier.contains(version, prereleases=True):
-                wrong.append(f"{requirement.name} is {version}, not {requirement.specifier}")
-    if wrong:
-        raise UserError(f"{'; '.join(wrong)}. scripts/run installs the tested set.")
-    return ", ".join(
-        f"{name} {versions[name]}"
-        for name in ("torch", "transformers", "trl", "peft", "unsloth", "vllm")
-        if name in versions
-    )
+    versions = ", ".join(f"{name} {version}" for name, version in package_versions().items())
+    return f"{versions}; scripts/run installs the tested set, which constraints.txt lists"
 
 
 def _model(settings: Settings) -> str:

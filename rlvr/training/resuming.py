@@ -95,10 +95,6 @@ def claim_folder(
 
 def describe(plan: Plan, kept: KeptProblems, backend: str, preset: str, command: str, chosen: list[str]) -> RunRecord:
     splits, task = kept.as_read, plan.task
-    versions = {"python": platform.python_version()}
-    for package in PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
     return {
         "command": command,
         "preset": preset,
@@ -121,9 +117,17 @@ def describe(plan: Plan, kept: KeptProblems, backend: str, preset: str, command:
         "world": list(map(code_record, task.environment.functions if task.environment else ())),
         "backend": backend,
         "hardware": {"processes": hardware.world_size(), "gpus": [gpu.name for gpu in hardware.gpus()]},
-        "versions": versions,
+        "versions": package_versions(),
         "finished": None,
     }
+
+
+def package_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
 
 
 def previous_record(run: Run) -> RunRecord | None:
