@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rlvr import hardware
@@ -13,7 +12,6 @@ from rlvr.files import Json
 from rlvr.jobs.options import CodeConsent, DoctorOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import evaluation_backend, open_model
-from rlvr.runs.folder import Run
 from rlvr.settings.fields import ModelSettings, Settings, only
 from rlvr.task import splits_of
 from rlvr.training.backends import choose_backend
@@ -99,5 +97,4 @@ def _smoke(job: Job[DoctorOptions]) -> str:
         }
         train(**job.chosen | both | short)
         evaluate(**only(ModelSettings, job.chosen) | both, limit=8, trust_run=True)
-        pace = Run(Path(scratch)).history()[-1]["seconds"]
-    return f"two steps and an evaluation ran; a step took {pace:.0f} s, and the preset has {job.settings.steps}"
+    return "two steps and an evaluation ran"

@@ -1,6 +1,5 @@
 """The run folder: where each thing lives, and the record that lets the folder be opened anywhere."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -111,9 +110,7 @@ class Run:
     @property
     def without_record(self) -> str:
         """The advice for a user whose run.json is lost."""
-        measure = shlex.join(["rlvr", "eval", "--model", "MODEL", "--data", "DATA", "--adapter", str(self.lora)])
-        kept = f" Its adapter can be measured without it: `{measure}`." if self.lora.exists() else ""
-        return f"Restore it from a copy, or train from the start with --overwrite.{kept}"
+        return "Restore it from a copy, or start again with --overwrite. `rlvr eval --adapter` needs no record."
 
     def read(self) -> RunRecord:
         if not self.exists:

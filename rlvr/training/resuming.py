@@ -150,9 +150,8 @@ def _resume_point(run: Run, old: RunRecord, new: RunRecord) -> Checkpoint | None
     newest = checkpoints.newest(run)
     finished = old["finished"]["steps"] if old["finished"] else 0
     if changes := _changes(old, new, max(finished, newest.step if newest else 0)):
-        copy = f"Its starting adapter is kept in {run.start}. " if old.get("start_adapter") else ""
         raise UserError(
-            f"{run.path} holds a run with other settings: {'; '.join(changes)}. {copy}"
+            f"{run.path} holds a run with other settings: {'; '.join(changes)}. "
             "To resume it, restore those files, and leave out flags that differ. Or pass another --run, or "
             "--overwrite to replace it."
         )
