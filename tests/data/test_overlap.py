@@ -178,7 +178,7 @@ def test_a_folder_is_searched_in_every_format(write):
 def test_a_file_that_may_hold_text_is_never_passed_over(write):
     write("all/a.txt", "Notes")
     folder = write("all/b.jsonl.zst", bytes(range(256))).parent
-    with pytest.raises(UserError, match=r"b\.jsonl\.zst is not text.*move it out"):
+    with pytest.raises(UserError, match=r"b\.jsonl\.zst has bytes that are not.*unpack it"):
         list(read_corpus(folder))
 
 

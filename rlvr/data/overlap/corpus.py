@@ -3,6 +3,7 @@
 import mimetypes
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from rlvr.data.columns import Layout
@@ -10,7 +11,7 @@ from rlvr.data.readers import format_of, read_records
 from rlvr.data.readers.csv import csv_rows
 from rlvr.data.readers.excel import sheet_rows
 from rlvr.data.readers.folders import visible_files
-from rlvr.data.readers.text import NotText, ReadOptions, open_text
+from rlvr.data.readers.text import ReadOptions, open_text
 from rlvr.data.records import strings_in
 from rlvr.errors import UserError
 
@@ -27,8 +28,9 @@ class Document:
 
 def read_corpus(path: Path, encoding: str | None = None) -> Iterator[Document]:
     """Every string of every row in a data file, and the running text of any other file."""
+    files = [file for file in visible_files(path) if not _is_picture(file)] if path.is_dir() else [path]
     empty = True
-    for document in _folder(path, encoding) if path.is_dir() else _file(path, encoding):
+    for document in chain.from_iterable(_file(file, encoding) for file in files):
         if document.text.strip():
             empty = False
             yield document
@@ -36,14 +38,8 @@ def read_corpus(path: Path, encoding: str | None = None) -> Iterator[Document]:
         raise UserError(f"{path} holds no text, so there is nothing to compare with. Name another corpus.")
 
 
-def _folder(folder: Path, encoding: str | None) -> Iterator[Document]:
-    for path in visible_files(folder):
-        try:
-            yield from _file(path, encoding)
-        except NotText as error:
-            media, _ = mimetypes.guess_type(path)
-            if not (media or "").startswith(("image/", "audio/", "video/")):
-                raise UserError(f"{error} If it need not be searched, move it out of {folder}.") from error
+def _is_picture(path: Path) -> bool:
+    return (mimetypes.guess_type(path)[0] or "").startswith("image/")
 
 
 def _file(path: Path, encoding: str | None) -> Iterator[Document]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlvr.data.readers.csv import TOP_ROWS, GridRow, count_filled, grid_records
-from rlvr.data.readers.text import NotText, ReadOptions, check_size, choose_tables, open_bytes
+from rlvr.data.readers.text import ReadOptions, check_size, choose_tables, open_bytes
 from rlvr.data.records import NumberText, Record, UnclearCell, count_known
 from rlvr.errors import UserError
 
@@ -73,7 +73,7 @@ def _open_sheets(path: Path) -> Iterator[dict[str, _Sheet]]:
         except UserError:
             raise
         except Exception as error:  # `openpyxl` passes on whatever the archive and its XML raise.
-            raise NotText(
+            raise UserError(
                 f"{path} is not a readable Excel workbook ({str(error)[:120]}). "
                 "Open it, and save it as .xlsx with no password."
             ) from error

@@ -31,10 +31,6 @@ class ReadOptions:
     """Lifts the limits on size, for a caller that does not keep the rows."""
 
 
-class NotText(UserError):
-    """The file cannot be decoded. A caller that walks a folder may skip it."""
-
-
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """Open a file, unpacking a ".gz". A failure to read it becomes a `UserError`."""
@@ -61,7 +57,12 @@ def open_text(path: Path, encoding: str | None = None, newline: str | None = Non
             with io.TextIOWrapper(file, encoding, newline=newline) as text:
                 yield text
         except UnicodeError as error:
-            raise _undecodable(path, encoding, error) from error
+            seen = error.object[max(0, error.start - 40) : error.end] if isinstance(error, UnicodeDecodeError) else b""
+            raise UserError(
+                f"{path} has bytes that are not {encoding}, at {seen!r}. Save it as UTF-8, or name its encoding, as in "
+                "--encoding cp1252 for Western European Windows. Save a spreadsheet as .xlsx or CSV; if it is an "
+                "archive, unpack it."
+            ) from error
 
 
 def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
@@ -110,15 +111,3 @@ def _has_utf8_characters(file: BinaryIO) -> bool:
         return sum(not line.isascii() for line in codecs.iterdecode(file, "utf-8")) > 0
     except UnicodeDecodeError:
         return False
-
-
-def _undecodable(path: Path, encoding: str, error: UnicodeError) -> NotText:
-    place = ""
-    if isinstance(error, UnicodeDecodeError):
-        if b"\0" in error.object:
-            return NotText(f"{path} is not text. Save a spreadsheet as .xlsx or CSV; if it is an archive, unpack it.")
-        place = f", at {error.object[max(0, error.start - 40) : error.end]!r}"
-    return NotText(
-        f"{path} has bytes that are not {encoding}{place}. Save it as UTF-8, or name its encoding, as in "
-        "--encoding cp1252 for Western European Windows."
-    )
