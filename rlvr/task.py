@@ -200,7 +200,6 @@ def try_out(
             if own := [each for each in problems if each.origin.source == name]:
                 try_out(part, environment, own, training=training)
     elif isinstance(environment, CustomEnvironment):
-        environment.try_out(problems[0])
         check_can_fail(verifier, problems, environment.play)
     elif training or not verifier.runs_code:  # running every reference solution is training's check
         check_verifier(verifier, problems)

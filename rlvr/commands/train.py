@@ -68,7 +68,7 @@ def _train(job: Job[TrainOptions], backend: str, like: Run | None) -> Json:
 
 def _run_stages(job: Job[TrainOptions], claim: Claim, backend: str) -> Plan:
     """Each stage starts from the adapter of the one before. Returns the plan of the last."""
-    from rlvr.training.stages import Stage, grpo  # not at the top, because Unsloth has to be imported first
+    from rlvr.training.stages import grpo, run_stage  # not at the top, because Unsloth has to be imported first
 
     plan, settings = replace(claim.plan, deadline=job.deadline), job.settings
     if settings.warm_start != "none":
@@ -79,7 +79,7 @@ def _run_stages(job: Job[TrainOptions], claim: Claim, backend: str) -> Plan:
             )
             return plan
     if settings.steps:
-        Stage(grpo.fit, plan, backend, claim.run, claim.checkpoint).train(on_loaded=claim.save_record)
+        run_stage(grpo.fit, plan, backend, claim.run, claim.checkpoint, on_loaded=claim.save_record)
     return plan
 
 

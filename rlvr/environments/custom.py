@@ -59,17 +59,6 @@ class CustomEnvironment:
             )
         return _Episode(self, instance)
 
-    def try_out(self, problem: Problem) -> None:
-        """Refuse a method with the wrong parameters before any weights load."""
-        instance = self._reset(problem.row, problem.origin.where)[0]
-        for name in ["get_reward"] if self.schemas else ["step", "reward"]:
-            arguments, usage = ([""], "step(self, reply)") if name == "step" else ([], f"{name}(self)")
-            try:
-                inspect.signature(getattr(instance, name, lambda: None)).bind(*arguments)
-            except TypeError as error:
-                message = f"{name} in {self.user.name} cannot be called: {error}. Define it as {usage}."
-                raise UserError(message) from None
-
     def play(self, problem: Problem, reply: str) -> Rollout:
         """An episode in which every move is `reply`."""
         episode = _Episode(self, self._reset(problem.row, problem.origin.where)[0])

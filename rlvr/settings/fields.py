@@ -48,31 +48,27 @@ def _pair(word: Any) -> tuple[str, Any]:
     return key, text
 
 
-def _by_arm(given: Any) -> dict[str, Any]:
-    """Each key is an arm's number, a dot and a setting. A file or a program may give an arm a table instead."""
-    wrong = ValueError("write the arm's number, a dot and the setting, as in 2.max-tokens=512")
-    try:
-        table = _table(given)
-    except ValueError:
-        raise wrong from None
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        nested = key.isdecimal() and isinstance(value, dict)
-        flat |= {f"{key}.{name}".replace("-", "_"): each for name, each in value.items()} if nested else {key: value}
-    if not all(re.fullmatch(r"[0-9]+\.\w+", key) for key in flat):
-        raise wrong
-    return flat
+def _tables(given: Any, owner: str, example: str) -> dict[str, Json]:
+    """A table of settings for each arm or set. A word on the command line is its `owner`, a dot and a setting."""
+    tables: dict[str, Json] = {}
+    for key, value in given.items() if isinstance(given, Mapping) else map(_pair, several(given)):
+        name, _, setting = (key, "", "") if isinstance(value, Mapping) else str(key).rpartition(".")
+        if not name:
+            raise ValueError(f"write the {owner}, a dot and the setting, as in {example}")
+        table = {setting: value} if setting else value
+        tables.setdefault(str(name), {}).update({each.replace("-", "_"): table[each] for each in table})
+    return tables
+
+
+def _by_arm(given: Any) -> Json:
+    tables = _tables(given, "arm's number", "2.max-tokens=512")
+    if not all(map(str.isdecimal, tables)):
+        raise ValueError("write the arm's number, a dot and the setting, as in 2.max-tokens=512")
+    return _table({f"{arm}.{name}": value for arm, table in tables.items() for name, value in table.items()})
 
 
 def _by_set(given: Any) -> dict[str, Json]:
-    """A table for each set of a mix. On the command line, each word is a set's name, a dot and a setting."""
-    if not isinstance(given, Mapping):
-        pairs, given = list(map(_pair, several(given))), {}
-        for key, value in pairs:
-            given.setdefault(key.rpartition(".")[0], {})[key.rpartition(".")[2]] = value
-    if not all(name and isinstance(table, Mapping) for name, table in given.items()):
-        raise ValueError("write the set's name, a dot and the setting, as in proofs.verifier=math")
-    tables = {name: {key.replace("-", "_"): value for key, value in table.items()} for name, table in given.items()}
+    tables = _tables(given, "set's name", "proofs.verifier=math")
     for name, table in tables.items():
         if others := table.keys() - OF_ONE_SET:
             raise UserError(f"The set {name} cannot have its own `{min(others)}`, only: {', '.join(OF_ONE_SET)}.")

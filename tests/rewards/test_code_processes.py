@@ -162,4 +162,4 @@ def test_live_objects_reach_the_tests_and_a_helper_may_be_named_check():
 def test_tests_that_cannot_fail_are_refused(verifier, test):
     sound = [Problem("", gold(each)) for each in (DOUBLES, "assert candidate(0) == 0")]
     with pytest.raises(UserError, match=r"tests of 1 problem.*return 0"):
-        try_out(verifier, None, [*sound, Problem("", gold(test))], golds=False)
+        try_out(verifier, None, [*sound, Problem("", gold(test))], training=False)

@@ -8,6 +8,7 @@ from rlvr.environments.custom import CustomEnvironment
 from rlvr.errors import UserError
 from rlvr.files import write_json
 from rlvr.rewards import load_verifier
+from rlvr.rewards.verifier import CallOptions
 from rlvr.runs.folder import Run
 from rlvr.training.controls import (
     check_comparable,
@@ -70,7 +71,7 @@ def test_programs_and_episodes_have_no_answers_to_compare(plan_for):
     with pytest.raises(UserError, match="programs"):
         check_comparable(replace(task, splits=replace(task.splits, kind="code")))
     with pytest.raises(UserError, match="last move"):
-        check_comparable(replace(task, environment=CustomEnvironment(Game, 2, 1)))
+        check_comparable(replace(task, environment=CustomEnvironment(Game, 2, CallOptions())))
 
 
 def test_labels_come_only_from_the_audit(rlvr, recipe):

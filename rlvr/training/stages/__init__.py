@@ -1,13 +1,12 @@
 """The stages of training. Each is a module of this package with a `fit` function: `grpo` and `supervised`.
 
 To add one, build its trainer on `StageTrainer`, watch it with a subclass of `Monitor`, and call it from `_run_stages`
-in `commands/train.py`. `Stage` does the rest: it loads the policy, checks it, and resumes from a checkpoint.
+in `commands/train.py`. `run_stage` loads the policy, checks it, and resumes from a checkpoint.
 
 The stages import Transformers, so open the back end before importing one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from rlvr import hardware
 from rlvr.console import note
@@ -19,35 +18,27 @@ from rlvr.training.backends import Policy, open_backend
 from rlvr.training.checkpoints import Checkpoint
 from rlvr.training.plan import Plan
 
+Fit = Callable[[Plan, Policy, Run, Checkpoint | None], int | None]
+"""Trains as far as the plan allows and leaves a checkpoint. If a signal stops it sooner, it returns that signal."""
 
-@dataclass(frozen=True)
-class Stage:
-    fit: Callable[[Plan, Policy, Run, Checkpoint | None], int | None]
-    """Trains as far as the plan allows and leaves a checkpoint. If a signal stops it sooner, it returns that signal."""
-    plan: Plan
-    """Its `start` is the adapter that this stage begins with."""
-    backend: str
-    run: Run
-    """The folder for this stage's checkpoints."""
-    checkpoint: Checkpoint | None
-    """Where it resumes."""
 
-    def train(self, on_loaded: Callable[[], None] = lambda: None) -> None:
-        """`on_loaded` is called before the first step, once the policy has loaded and passed its checks."""
-        plan, checkpoint = self.plan, self.checkpoint
-        if checkpoint:
-            note(f"Resuming from step {checkpoint.step}")
-            if checkpoint.step >= plan.settings.steps:
-                return
-            round_trip.check_resumable(plan, checkpoint.path)
-        elif plan.start:
-            rank, alpha = plan.settings.rank, plan.settings.alpha
-            note(f"Starting from the adapter in {plan.start.adapter.path}: rank {rank}, alpha {alpha}.")
-        note(describe_targets(plan.model, plan.targets))
-        with plan.model.reading():
-            policy = round_trip.check_policy(open_backend(self.backend).load_policy(plan), plan, self.backend)
-        on_loaded()
-        if signal := self.fit(plan, policy, self.run, checkpoint):
-            raise Interrupted(f"Saved a checkpoint in {self.run.path}. Repeat the command to resume.", signal)
-        del policy
-        hardware.release_memory()
+def run_stage(
+    fit: Fit, plan: Plan, backend: str, run: Run, checkpoint: Checkpoint | None, on_loaded: Callable = lambda: None
+) -> None:
+    """Train from the `checkpoint`, or else from the plan's `start`. `on_loaded` is called before the first step."""
+    if checkpoint:
+        note(f"Resuming from step {checkpoint.step}")
+        if checkpoint.step >= plan.settings.steps:
+            return
+        round_trip.check_resumable(plan, checkpoint.path)
+    elif plan.start:
+        rank, alpha = plan.settings.rank, plan.settings.alpha
+        note(f"Starting from the adapter in {plan.start.adapter.path}: rank {rank}, alpha {alpha}.")
+    note(describe_targets(plan.model, plan.targets))
+    with plan.model.reading():
+        policy = round_trip.check_policy(open_backend(backend).load_policy(plan), plan, backend)
+    on_loaded()
+    if signal := fit(plan, policy, run, checkpoint):
+        raise Interrupted(f"Saved a checkpoint in {run.path}. Repeat the command to resume.", signal)
+    del policy
+    hardware.release_memory()

@@ -30,7 +30,6 @@ from rlvr.training.rollouts import Rollouts, Schedule, ScoringFailed, reward_fun
 from rlvr.training.step import Step
 from rlvr.training.trainer import common_arguments
 
-PRINTED_CHARACTERS = 4000
 LEAST_VALIDATIONS = 7
 """GRPO's first steps often go on the format, so it gets this many validations before it is stopped for a plateau."""
 MOST_RECOVERIES = 2
@@ -40,7 +39,8 @@ FROM_TRL: Final = ("reward", "loss", "grad_norm", "entropy")
 
 def fit(plan: Plan, policy: Policy, run: Run, checkpoint: Checkpoint | None) -> int | None:
     if not checkpoint:
-        _print_first_prompt(plan)
+        text = textwrap.indent(plan.task.prompter.text(plan.problems[0]).rstrip(), "    ")
+        note(f"The first problem's prompt, {len(plan.prompts[0])} tokens:\n{text}")
     schedule = Schedule(**checkpoint.schedule) if checkpoint else None
     with (
         in_use(plan.task.verifier),
@@ -270,11 +270,3 @@ def _restore(network: Any, checkpoint: Checkpoint | None, plan: Plan) -> None:
 
 def _finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
-
-
-def _print_first_prompt(plan: Plan) -> None:
-    text = plan.task.prompter.text(plan.problems[0])
-    if len(text) > PRINTED_CHARACTERS:
-        half = PRINTED_CHARACTERS // 2
-        text = f"{text[:half]}\n[{len(text) - PRINTED_CHARACTERS:,} characters are not shown]\n{text[-half:]}"
-    note(f"The first problem's prompt, {len(plan.prompts[0])} tokens:\n{textwrap.indent(text.rstrip(), '    ')}")

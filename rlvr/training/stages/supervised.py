@@ -26,7 +26,7 @@ from rlvr.training.checkpoints import Checkpoint
 from rlvr.training.monitoring import Monitor
 from rlvr.training.monitoring.health import has_levelled_off
 from rlvr.training.plan import Plan
-from rlvr.training.stages import Stage
+from rlvr.training.stages import run_stage
 from rlvr.training.trainer import StageTrainer, common_arguments
 from rlvr.types import Rollout
 
@@ -58,7 +58,7 @@ def train_sft(plan: Plan, examples: Sequence[Json], run: Run, batch: int | None 
         checkpoint = resume_point(plan, examples, run)
         if checkpoint is None:
             run.clear()
-        Stage(partial(fit, examples, batch), plan, "transformers", run, checkpoint).train()
+        run_stage(partial(fit, examples, batch), plan, "transformers", run, checkpoint)
         checkpoints.publish(run, plan)
 
 
