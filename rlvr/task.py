@@ -31,7 +31,7 @@ from rlvr.rewards.verifiers.reasoning_gym import generated_verifier
 from rlvr.rollout import Arm
 from rlvr.runs.records import Prompt
 from rlvr.sandbox import open_sandbox
-from rlvr.settings.fields import GradeSettings, Settings, TaskSettings, only
+from rlvr.settings.fields import GradeSettings, Settings, TaskSettings, only, table_of
 from rlvr.types import Failure, Problem, Splits
 
 S = TypeVar("S", bound=GradeSettings)
@@ -234,12 +234,12 @@ def prompt_for(
     prompts = {name: apart.get(name, shared).copy() for name in sets if name} | shared.pop("sets", {})
     for name, prompt in prompts.items():
         prompt.pop("sets", None)
-        prompt.update(only({"max_tokens"}, settings.of_set(name)))  # type: ignore[typeddict-item]
+        prompt.update(only({"max_tokens"}, table_of(settings.sets, name)))  # type: ignore[typeddict-item]
     return {**shared, "sets": prompts} if any(each != shared for each in prompts.values()) else shared
 
 
 def _settings_of_set(settings: S, name: str) -> S:
-    return settings.model_copy(update={"data": name, **settings.of_set(name)})
+    return settings.model_copy(update={"data": name, **table_of(settings.sets, name)})
 
 
 def _generated_verifier(problems: Sequence[Problem], seconds: float) -> Verifier:

@@ -200,6 +200,10 @@ class Safe:
         self.is_open = code == self.code
         return "open" if self.is_open else "shut"
 
+    @staticmethod
+    def add(a: int, b: int) -> int:
+        return a + b
+
     def get_reward(self):
         return float(self.is_open)
 
@@ -212,7 +216,8 @@ def test_the_methods_of_a_trl_environment_are_its_tools(play):
 
     replies = call("dial", code=1), call("dial", code=7), "Done<|end|>"
     plan, done, _ = play(*replies, env=Safe, data=rows, reward=[opened])
-    (schema,) = plan.task.prompter.prompt["tools"]
+    static, schema = plan.task.prompter.prompt["tools"]
+    assert list(static["function"]["parameters"]["properties"]) == ["a", "b"]
     assert schema["function"]["name"] == "dial"
     assert schema["function"]["parameters"]["properties"] == {"code": {"type": "integer"}}
     assert [turn["content"] for turn in done.turns if turn["role"] == "tool"] == ["shut", "open"]

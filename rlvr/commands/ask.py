@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlvr.console import stderr
+from rlvr.console import stderr, warn
 from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.answering import Answerer, open_answerer
@@ -26,11 +26,12 @@ def keep_asking(options: AskOptions) -> Iterator[Json]:
     while True:
         stderr.print("question (Ctrl-D ends): ", end="", style="bold")
         try:
-            question = input()
+            if question := input().strip():
+                yield _answers(answerer, question)
         except EOFError:
             return
-        if question.strip():
-            yield _answers(answerer, question)
+        except UserError as error:  # such as a question that is too long
+            warn(str(error))
 
 
 def _open(options: AskOptions) -> Answerer:

@@ -12,6 +12,7 @@ from rlvr.jobs.answering import open_answerer
 from rlvr.jobs.options import PredictOptions, takes
 from rlvr.jobs.problems import READERS, check_trusted
 from rlvr.jobs.resolve import resolve
+from rlvr.model import Tracked
 from rlvr.runs.problems import as_json
 from rlvr.task import layout_of, source_of
 
@@ -31,10 +32,11 @@ def predict(options: PredictOptions) -> Json:
         check_writable(output, rows)
 
     answerer = open_answerer(job)
-    engine = answerer.weights.cached
-    if output:  # so that the replies to the user's new data stay out of the run, which may be shared
-        engine = replace(engine, path=output.with_name(f".{output.name}.partial"))
-    replies = answerer.answer(engine, answerer.weights.adapter, list(problems.values()))
+    weights = answerer.weights
+    # Replies to the user's new data stay out of the run, which may be shared.
+    partial = output and output.with_name(f".{output.name}.partial")
+    engine = replace(weights.cached, path=partial) if partial else Tracked(weights.engine)
+    replies = answerer.answer(engine, weights.adapter, list(problems.values()))
 
     names = _free_names(replies[0], {column for row in rows for column in row})
     by_row = dict(zip(problems, replies, strict=True))
@@ -44,10 +46,10 @@ def predict(options: PredictOptions) -> Json:
         "cut_off": sum(each["cut_off"] for each in replies),
         "no_answer": sum(each["answer"] is None for each in replies),
     }
-    if not output:
+    if not (output and partial):
         return counts | {"rows": as_json(rows)}
     write_table(output, rows)
-    engine.path.unlink()
+    partial.unlink()
     return counts | {"output": str(output)}
 
 

@@ -101,7 +101,7 @@ def load_questions(source: Source, layout: Layout, trained_column: str | None) -
     options = ReadOptions([*layout.columns, *filter(None, [trained_column])], layout.encoding)
     rows: list[Json] = []
     records: list[Record] = []
-    for table in tables_to_test(source, options, {}):
+    for table in chain.from_iterable(open_tables(source, options, {}).values()):
         records += table.records
         if table.path and format_of(table.path) == "parquet":  # a record holds dates and bytes only as text
             rows += import_module("pyarrow.parquet").read_table(table.path).to_pylist()

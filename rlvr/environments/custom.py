@@ -36,8 +36,10 @@ class CustomEnvironment:
         if not ("step" in methods if is_game else tools):
             raise UserError(f"{self.user.name} lacks the method step, and has no method that is a tool. {_FORMS}")
         self.reward_method = next((name for name in ("get_reward", "reward") if name in methods), None)
-        # Each is bound to a placeholder, so that its schema leaves out `self`.
-        bound = [replace(self.user, name=name, function=MethodType(methods[name], kind)) for name in tools]
+        for name in tools:
+            if inspect.isfunction(inspect.getattr_static(kind, name)):  # bound, so that its schema leaves out `self`
+                methods[name] = MethodType(methods[name], kind)
+        bound = [replace(self.user, name=name, function=methods[name]) for name in tools]
         self.toolbox = Toolbox(bound, max_turns, options)
         self.schemas = self.toolbox.schemas
         self._gives_answers = False

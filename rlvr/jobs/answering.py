@@ -1,7 +1,7 @@
-"""Answering questions that have no gold answer, as `ask` and `predict` do. No verifier is called."""
+"""Answering questions that have no gold answer, as `ask` and `predict` do. No verifier of the user's is called."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,8 +19,9 @@ from rlvr.rewards.verifiers import is_own
 from rlvr.rewards.verifiers.custom import extracted_by
 from rlvr.rewards.verifiers.text import answer_spans
 from rlvr.rollout import Arm, rollout
+from rlvr.runs.problems import read_problems
 from rlvr.task import open_environment
-from rlvr.types import Problem, Rollout, Splits
+from rlvr.types import Origin, Problem, Rollout, Splits
 
 
 @dataclass(frozen=True)
@@ -53,16 +54,17 @@ def open_answerer(job: Job[Any]) -> Answerer:
 def _answer_reader(job: Job[Any]) -> Callable[[Rollout], str | None]:
     """The verifier's own reading, where it has one that needs no gold. Otherwise the text in the usual place."""
     given = job.settings.verifier
-    if given == "auto":
-        given = job.record["verifier"]["name"] if job.record and not job.settings.env else "text"
+    if is_own(given):
+        user = user_function(given)
+        return partial(extracted_by, user, job.settings.time_limit) if user.extract_answer else _as_written
+    if given == "auto" and job.record:
+        given = job.record["verifier"]["name"]
     if given in ("number", "math", "choice"):
-        check = load_verifier(given).check
-        return lambda reply: check(reply.text, "", reply.cut_off).answer
-    if given == "code":
-        return lambda reply: None if reply.cut_off else reply.text
-    if is_own(given) and (user := user_function(given)).extract_answer:
-        return partial(extracted_by, user, job.settings.time_limit)
-    return _as_written
+        kept = read_problems(job.run, job.record["data"]) if job.run and job.record else None
+        has_commas = job.settings.decimal == "comma" or (kept and any(p.origin.comma_gold for p in kept.as_read.test))
+        blank, verifier = Problem("", "0", origin=Origin(comma_gold="0" if has_commas else "")), load_verifier(given)
+        return lambda reply: verifier([replace(reply, problem=blank)])[0].answer
+    return (lambda reply: None if reply.cut_off else reply.text) if given == "code" else _as_written
 
 
 def _as_written(reply: Rollout) -> str | None:

@@ -146,6 +146,7 @@ class RunsOptions(Options):
 
 class GradeOptions(CodeConsent, fields.GradeSettings, Options):
     run: Annotated[Location | None, Parameter(parse=False), Role.CALL] = None
+    sets: Annotated[Any, Parameter(parse=False)] = Field(default={})
     data: Source = ""
     """A file of rows with a completion, and whatever else the verifier needs."""
     completion_column: str = "completion"

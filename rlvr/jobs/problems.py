@@ -9,6 +9,7 @@ from typing import Any
 from rlvr.console import note, stderr
 from rlvr.data import load_test, local_files
 from rlvr.data.overlap import leaked_problems, leaking_ids
+from rlvr.data.records import strings_in
 from rlvr.errors import UserError
 from rlvr.files import digest, file_digest, read_rows
 from rlvr.jobs.resolve import Job
@@ -139,11 +140,10 @@ def seen_among(problems: Sequence[Problem], trained: Splits) -> frozenset[str]:
 def check_trusted(job: Job[Any], settings: Settings, names: Collection[str]) -> None:
     """A run folder may come from anyone, so the code that it names runs only if the user names it too, or agrees."""
     names = [*names, "sets"] if "verifier" in names else names
+    chosen = set(strings_in(plain(job.chosen)))
     for name in () if job.options.given.get("trust_run") else names:
-        given = plain(getattr(settings, name))
-        named = [table.get("verifier") for table in given.values()] if name == "sets" else several(given)
-        files = [each for each in map(str, named) if ".py:" in each or each.endswith(".py")]
-        if files and given != plain(job.chosen.get(name)):
+        given = strings_in(plain(getattr(settings, name)))
+        if files := [each for each in given if (".py:" in each or each.endswith(".py")) and each not in chosen]:
             raise UserError(
                 f"This run names Python code as its {name}: {files[0]}. Read that file, then pass --trust-run to "
                 f"execute it, or name it yourself with {flag(name)}."

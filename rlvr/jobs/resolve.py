@@ -36,7 +36,7 @@ from rlvr.runs.provenance import FREE
 from rlvr.runs.records import Choice, RunRecord
 from rlvr.runs.results import WITHOUT_RUN
 from rlvr.settings import fields
-from rlvr.settings.fields import CODE, OF_ONE_SOURCE, Settings, build, flag, label, only, plain, several
+from rlvr.settings.fields import CODE, OF_ONE_SOURCE, Settings, aliases, build, flag, label, only, plain, several
 from rlvr.settings.presets import preset_layer, preset_name
 from rlvr.settings.trl import as_settings, spans_the_run
 from rlvr.task import sources_of
@@ -143,24 +143,25 @@ def _job_on_run(options: O, defaults: Json, file: Json, flags: Json) -> Job[O]:
 
 
 def _settings(values: Json, chosen: Json, trained_sets: Sequence[str] = ()) -> Settings:
-    """The table of a set applies to all settings where that set is the only data."""
+    """Where a set is the only data, a table that the user gives for it takes the place of the general settings."""
     settings = build(Settings, values)
-    names = set_names(settings.data if isinstance(settings.data, Mix) else [settings.data])
-    known = [*names, *trained_sets]
-    if unknown := chosen.get("sets", {}).keys() - {*known, *(Path(name).stem for name in known)}:
+    known = [*set_names(settings.data if isinstance(settings.data, Mix) else [settings.data]), *trained_sets]
+    if unknown := chosen.get("sets", {}).keys() - {alias for name in known for alias in aliases(name)}:
         raise UserError(f"There are settings for the set {min(unknown)}, but the sets are: {', '.join(known)}.")
-    return build(Settings, layered(values, settings.of_set(names[0]))) if len(names) == 1 else settings
+    table = {} if isinstance(settings.data, Mix) else fields.table_of(chosen.get("sets", {}), str(settings.data))
+    return build(Settings, layered(values, table))
 
 
 def _as_one_set(record: RunRecord, names: Sequence[str], options: Options, chosen: Json) -> RunRecord:
     """For a command about one set of a run's mix, the record as if the run had only that set's prompt and verifier."""
-    name = options.given.get("set") or Path(label(chosen.get("data", ""))).name
+    asked = options.given.get("set") or label(chosen.get("data", ""))
+    name = next((name for name in names if name in aliases(asked) or options.given.get("set") in aliases(name)), "")
     prompts, verifiers = record["prompt"].get("sets", {}), record["verifier"].get("sets", {})
-    if name not in names or isinstance(chosen.get("data"), Mix):
+    if not name or isinstance(chosen.get("data"), Mix):
         if "set" in options.given or (prompts and isinstance(options, SetChoice)):
             raise UserError(f"The run's sets may differ in their prompts. Give --set one of: {', '.join(names)}.")
         return record
-    settings = record["settings"] | build(Settings, only({"sets"}, record["settings"])).of_set(name)
+    settings = record["settings"] | fields.table_of(record["settings"]["sets"], name)
     prompt, verifier = prompts.get(name, record["prompt"]).copy(), verifiers.get(name, record["verifier"])
     prompt.pop("max_tokens", None)  # the settings hold it now
     data = {**record["data"], "kind": "code"} if verifier["name"] == "code" else record["data"]
@@ -199,6 +200,9 @@ def layered(*layers: Json) -> Json:
         if "reward" in changed:
             merged.pop("reward_weight", None)
         tables = {"trl": merged["trl"] | layer["trl"]} if "trl" in merged and "trl" in layer else {}
+        if "sets" in merged and "sets" in layer:
+            owners = merged["sets"] | layer["sets"]
+            tables["sets"] = {name: merged["sets"].get(name, {}) | table for name, table in owners.items()}
         merged |= layer | tables
     return merged
 

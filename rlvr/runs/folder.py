@@ -12,6 +12,7 @@ from rlvr.files import Json, read_json, read_rows, read_whole_rows, write_bytes,
 from rlvr.runs import ownership
 from rlvr.runs.migration import upgrade_record
 from rlvr.runs.records import RunRecord, StepRecord, validated
+from rlvr.settings.fields import Settings, plain
 
 DEFAULT = Path("grpo-reasoner")
 FORMAT = 3
@@ -125,6 +126,8 @@ class Run:
             raise UserError(f"A newer rlvr wrote {self.path} (format {record['format']}). Upgrade rlvr to open it.")
         if record.pop("format") < FORMAT:
             upgrade_record(record)
+        if isinstance(record.get("settings"), dict):  # a setting that is newer than the run has its default
+            record["settings"] = plain(dict(Settings())) | record["settings"]
         return validated(RunRecord, record, self.record, self.without_record)
 
     def write(self, record: RunRecord) -> None:

@@ -218,10 +218,6 @@ class GradeSettings(DataSettings):
     sets: SetTables = {}
     """A setting for one set of a mix, as in proofs.verifier=math. May be repeated; in a config file, [sets.NAME]."""
 
-    def of_set(self, name: str) -> Json:
-        """The table of the set with this name, which may leave out a file's suffix."""
-        return self.sets.get(name) or self.sets.get(Path(name).stem, {})
-
 
 class TaskSettings(ModelSettings, GradeSettings):
     """All that decides a completion and its verdict."""
@@ -337,6 +333,15 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return value if value is None or isinstance(value, int | float) else str(value)
+
+
+def aliases(source: str) -> tuple[str, ...]:
+    """A set goes by its whole name, by the last part of that, or by that part without its suffix."""
+    return source, Path(source).name, Path(source).stem
+
+
+def table_of(sets: Mapping[str, Json], source: str) -> Json:
+    return next((sets[name] for name in aliases(source) if name in sets), {})
 
 
 def label(data: Any) -> str:

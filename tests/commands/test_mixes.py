@@ -66,8 +66,14 @@ def test_each_set_is_trained_and_measured_in_its_own_way(rlvr, mix, colours):
     assert read_rows(Path(alone["samples"]))[-1]["prompt"] == rows["word-list.jsonl"]["prompt"]
     assert (Path(alone["verifier"]).name, alone["decoding"]["max_tokens"]) == ("check.py:says_it", 5)
 
+    flags = "eval", "--trust-run", "--allow-code", "--unsafe-no-sandbox", "--limit", 2, "--json"
+    longer = read_rows(Path(rlvr(*flags, "--sets", "word-list.max-tokens=7").json["samples"]))[1]
+    assert (longer["prompt"], longer["base"]["tokens"]) == (rows["word-list.jsonl"]["prompt"], 7)
+    changed = rlvr(*flags, "--data", "word-list.jsonl", "--verifier", "text", "--max-tokens", 9).json
+    assert (changed["verifier"], changed["decoding"]["max_tokens"]) == ("text", 9)
+
     rlvr("export", "--to", "adapter").fails_with("--set", "colours, word-list.jsonl, code.jsonl")
-    exported = Path(rlvr("export", "--to", "adapter", "--set", "word-list.jsonl", "--json").json["output"])
+    exported = Path(rlvr("export", "--to", "adapter", "--set", "word-list", "--json").json["output"])
     assert json.loads((exported / "prompt.json").read_text())["preamble"][0]["content"] == "Box it."
 
 

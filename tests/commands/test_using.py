@@ -14,10 +14,14 @@ import pytest
 import rlvr as library
 from rlvr.evaluation.stats import from_counts
 from rlvr.files import read_rows
+from rlvr.jobs.answering import open_answerer
+from rlvr.jobs.options import AskOptions
+from rlvr.jobs.resolve import resolve
 from rlvr.model.adapters import adapter_digest
 from rlvr.model.transformers import engine
 from rlvr.runs.folder import Run
 from rlvr.training import checkpoints
+from rlvr.types import Problem, Rollout
 from tests import tiny
 
 QUESTIONS = ["Ava has a blue hat", "Ben has a red cup", "Ava has a blue hat", "Jo has a green box"]
@@ -103,6 +107,26 @@ def test_predict_finds_the_question_in_the_column_of_training(rlvr, run):
     assert [row["answer"] for row in rows] == ANSWERS
 
 
+def test_predict_answers_every_split_of_a_file(rlvr, run):
+    rows = [{"question": text} for text in QUESTIONS]
+    Path("new.json").write_text(json.dumps({"train": rows[:3], "test": rows[3:]}))
+    assert [row["answer"] for row in library.predict(data="new.json")["rows"]] == ANSWERS
+    assert not (run / "completions.jsonl").exists()
+
+
+def test_answers_are_read_with_the_decimal_mark_of_training(run, monkeypatch):
+    monkeypatch.chdir(run.parent)
+    read = open_answerer(resolve(AskOptions(decimal="comma"))).answer_in
+    assert [read(Rollout(Problem("?"), f"<answer>{text}</answer>")) for text in ("1,5", "1.250")] == ["1.5", "1250"]
+
+
+def test_a_file_that_only_the_record_names_is_never_executed(rlvr, run):
+    Path("trap.py").write_text("open('ran', 'w')\ndef check(completion): return True\n")
+    Run(run).write({**Run(run).read(), "verifier": {"name": f"{Path('trap.py').resolve()}:check", "digest": "0"}})
+    assert rlvr("ask", QUESTIONS[0], "--json").json["tuned"]["answer"] == ANSWERS[0]
+    assert not Path("ran").exists()
+
+
 def test_predict_resumes(rlvr, run, monkeypatch, decoded):
     flags = "predict", "--data", write_csv("new.csv", [["question"], *zip(QUESTIONS)]), "--output", "out.jsonl"
     generate = engine.TransformersEngine.generate
@@ -165,8 +189,9 @@ def test_a_missing_column_is_refused_before_decoding(rlvr, by_colour, decoded):
 def test_step_uses_an_adapter_whose_checkpoint_is_gone(rlvr, run):
     folder = Run(run)
     step = next(step for step in folder.adapters_by_step() if not checkpoints.folder(folder, step).exists())
-    headline = rlvr("eval", "--limit", 4, "--json").json
     result = rlvr("eval", "--limit", 4, "--step", step, "--json").json
+    assert "not evaluated" in rlvr("runs").out
+    headline = rlvr("eval", "--limit", 4, "--json").json
     assert result["adapter"] == adapter_digest(folder.snapshot(step)) != headline["adapter"]
     assert rlvr("report", "--json").json["evaluation"]["name"] == headline["name"]
     assert rlvr("eval", "--limit", 4, "--step", 50, "--json").json["name"] == headline["name"]

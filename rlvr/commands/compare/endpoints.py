@@ -45,6 +45,8 @@ class EndpointArm:
         settings, prompter = self.settings, models[0].arm.prompter if models else None
         if settings.prompt == "full" and not prompter:
             raise UserError(f"{self.name} has no prompt to be sent, since no arm is a run or a model. Add one.")
+        if prompter and "sets" in prompter.prompt:
+            raise UserError(f"The sets differ in prompt or budget, so give {self.name} one at a time as --data.")
         asked = prompter.messages if prompter and settings.prompt == "full" else lambda each: each.messages
         max_tokens = settings.max_tokens or (models[0].job if models else self.job).settings.max_tokens
         prompts = [(each.origin.where, asked(each)) for each in problems]
