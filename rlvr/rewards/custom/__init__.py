@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
@@ -140,10 +140,12 @@ def guarded(call: Callable[[], Any], file: str, seconds: float) -> Any:
     deadline = time.monotonic() + seconds
     late = f"ran past the time limit of {seconds:g} s"
     has_alarm = threading.current_thread() is threading.main_thread() and not signal.getitimer(signal.ITIMER_REAL)[0]
+    run = _with_alarm if has_alarm else _with_timer
+    if threading.current_thread().name.startswith(WORKER):
+        run = _beside_others
     try:
-        if threading.current_thread().name.startswith(WORKER):
-            return _beside_others(call, seconds)
-        result = (_with_alarm if has_alarm else _with_timer)(call, seconds)
+        if inspect.iscoroutine(result := run(call, seconds)):
+            return _awaited(result, seconds)
     except TimeUp as error:
         return Failure(late + _line_in(file, error), "TimeUp")
     except (Exception, SystemExit) as error:
@@ -207,7 +209,7 @@ def _with_timer(call: Callable[[], Any], seconds: float) -> Any:
     timer = threading.Timer(seconds, ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments)
     try:
         timer.start()
-        return _awaited(call(), seconds)
+        return call()
     finally:
         timer.cancel()
         timer.join()
@@ -223,18 +225,11 @@ def _beside_others(call: Callable[[], Any], seconds: float) -> Any:
         except BaseException as error:
             outcome.set_exception(error)
 
-    deadline, thread = time.monotonic() + seconds, threading.Thread(target=copy_context().run, args=[run], daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=[run], daemon=True)
     thread.start()
     if not wait([outcome], seconds).done:
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(TimeUp))
         raise TimeUp
-    if inspect.iscoroutine(result := outcome.result()):
-        with _STARTING:  # Its time starts when the loop is free, since another async function may block that.
-            deadline, outcome = time.monotonic() + seconds, asyncio.run_coroutine_threadsafe(result, _loop())
-            _leave_if_blocked(seconds)
-        if not wait([outcome], deadline - time.monotonic()).done:
-            outcome.cancel()
-            raise TimeUp
     return outcome.result()
 
 
@@ -249,7 +244,7 @@ def _with_alarm(call: Callable[[], Any], seconds: float) -> Any:
             shared[0] = end
     try:
         signal.setitimer(signal.ITIMER_REAL, seconds, 0.25)  # it repeats, in case a bare `except:` catches it
-        return _awaited(call(), seconds)
+        return call()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         if not shared:
@@ -261,21 +256,16 @@ def _interrupt(*_: Any) -> None:
     raise TimeUp
 
 
-def _awaited(result: Any, seconds: float) -> Any:
-    if not inspect.iscoroutine(result):
-        return result
-    future = asyncio.run_coroutine_threadsafe(result, _loop())
-    try:
-        return future.result(seconds)
-    finally:
-        if future.cancel():
-            _leave_if_blocked(0.1)
-
-
-def _leave_if_blocked(seconds: float) -> None:
-    """If a call blocks the loop for this long, later ones get a new loop and do not wait behind it."""
-    if not wait([asyncio.run_coroutine_threadsafe(asyncio.sleep(0), _loop())], seconds).done:
-        _loop.cache_clear()
+def _awaited(coroutine: Coroutine[Any, Any, Any], seconds: float) -> Any:
+    """Its time starts when the loop is free, since another async function may block that."""
+    with _STARTING:
+        deadline, outcome = time.monotonic() + seconds, asyncio.run_coroutine_threadsafe(coroutine, _loop())
+        if not wait([asyncio.run_coroutine_threadsafe(asyncio.sleep(0), _loop())], seconds).done:
+            _loop.cache_clear()  # later calls get a new loop, and do not wait behind this one
+    if not wait([outcome], deadline - time.monotonic()).done:
+        outcome.cancel()
+        raise TimeUp
+    return outcome.result()
 
 
 @cache
