@@ -2,7 +2,7 @@
 
 import pytest
 
-from rlvr.reporting.page.charts import doubling_axis, round_axis
+from rlvr.reporting.page.charts import round_axis
 
 
 @pytest.mark.parametrize("values", [[], [0], [0.3], [1.0], [-0.07, 0.002], [-3, -1], [0.1 + 0.2, 1024]])
@@ -10,11 +10,3 @@ def test_an_axis_holds_zero_and_every_value(values):
     axis = round_axis(values, str)
     assert [value for value in [0, *values] if not 0 <= axis.at(value) <= 100] == []
     assert 2 <= len(axis.ticks) <= 8
-
-
-def test_ticks_for_k_do_not_crowd():
-    assert doubling_axis([1, 2, 4, 8, 16, 17]).ticks == [1, 2, 4, 8, 16]
-
-
-def test_a_single_k_stands_in_the_middle():
-    assert doubling_axis([1]).at(1) == 50

@@ -27,12 +27,9 @@ class Axis:
     high: float
     ticks: Sequence[float]
     label: Label
-    logarithmic: bool = False
 
     def at(self, value: float) -> float:
-        scale = math.log if self.logarithmic else float
-        length = scale(self.high) - scale(self.low)
-        return round(100 * (scale(value) - scale(self.low)) / length, 2) if length else 50.0
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
 
 
 def round_axis(values: Iterable[float], label: Label, least_step: float = 0.01) -> Axis:
@@ -45,16 +42,6 @@ def round_axis(values: Iterable[float], label: Label, least_step: float = 0.01) 
     first = math.floor(low / step + 1e-9)
     last = max(first + 1, math.ceil(high / step - 1e-9))
     return Axis(first * step, last * step, [index * step for index in range(first, last + 1)], label)
-
-
-def doubling_axis(counts: Sequence[float]) -> Axis:
-    """For k in pass@k. A tick that would crowd the one before it is left out."""
-    ticks: list[float] = []
-    axis = Axis(min(counts), max(counts), ticks, "{:.0f}".format, logarithmic=True)
-    for count in sorted(counts):
-        if not ticks or axis.at(count) - axis.at(ticks[-1]) >= 9:
-            ticks.append(count)
-    return axis
 
 
 @dataclass(frozen=True)
@@ -126,7 +113,7 @@ def pass_at_k(result: PassAtK) -> Lines:
         caption = f"{data}: {caption}"
     if "tuned" in result:
         caption += " Curves that meet suggest sharpening, not new ability."
-    x = doubling_axis([k for k, _ in curves["base"]])
+    x = round_axis((k for k, _ in curves["base"]), "{:,.0f}".format, least_step=1)
     y = round_axis((rate for curve in curves.values() for _, rate in curve), RATE.format)
     return Lines("pass@k", caption, "k", x, y, [Series(arm, arm, curve) for arm, curve in curves.items()])
 
