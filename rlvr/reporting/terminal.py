@@ -123,16 +123,11 @@ def show_eval(result: figures.Evaluation) -> None:
 
 
 def _show_recipe(recipe: figures.Recipe) -> None:
-    rows = ([*each.row, each.change, each.interval] for each in metrics.of_seeds(recipe))
-    table(["", *ARMS, "lift", "95% interval, over problems alone"], rows)
-    say()
-    say(f"base  pass@1: {percent(recipe['base']['pass_at_1'])}")
-    say(f"tuned pass@1: {percent(recipe['tuned']['pass_at_1'])}, as a mean over {len(recipe['seeds'])} seeds")
-    say(f"lift: {points(recipe['lift'])}", "bold")
     size = _size(recipe["n"], max(each.get("test_size", 0) for each in recipe["seeds"]), "problems")
-    say(f"95% interval: {interval(recipe['lift_ci'])}, over seeds and {size}")
-    for line in (wording.recipe_verdict(recipe), *wording.recipe_score(recipe)):
-        say(line)
+    table([size, *ARMS, "lift (95% interval, over problems alone)"], map(_with_lift, metrics.of_seeds(recipe)))
+    say()
+    _show_by_arm(metrics.pass_at_1(recipe, "mean pass@1"))
+    say("\n".join([wording.recipe_summary(recipe), *wording.recipe_score(recipe)]), "bold")
     caution(wording.recipe_cautions(recipe))
     _show_paths(recipe)
 

@@ -130,18 +130,16 @@ def _against_chance(result: Evaluation) -> str:
 def recipe_summary(recipe: Recipe) -> str:
     return (
         f"Over {len(recipe['seeds'])} training seeds, the recipe's lift is {points(recipe['lift'])} "
-        f"(95% interval {interval(recipe['lift_ci'])}, over seeds and problems). {recipe_verdict(recipe)}"
+        f"(95% interval {interval(recipe['lift_ci'])}, over seeds and problems). {_recipe_verdict(recipe)}"
     )
 
 
-def recipe_verdict(recipe: Recipe) -> str:
+def _recipe_verdict(recipe: Recipe) -> str:
     change = "lift" if recipe["lift"] > 0 else "fall"
     if recipe.get("rests_on_errors"):
         return f"This cannot be believed: the verifier's errors could account for the {change}. Fix the verifier."
     if estimate_of(recipe).significant:
         return f"The {change} is too large to be the luck of the seeds or of the test set."
-    if len(recipe["seeds"]) == 2:
-        return "This may be noise: two seeds say little of how seeds vary, and a third would narrow the interval."
     return "This may be noise: it would take more seeds, or more test problems, to tell."
 
 
@@ -157,15 +155,9 @@ def dead_seeds(recipe: Recipe) -> Iterator[str]:
 
 
 def recipe_cautions(recipe: Recipe) -> Iterator[str]:
-    """Each caution comes once, and names its seeds unless it is true of all."""
+    """Each caution comes once, though it may be true of several seeds."""
     yield from dead_seeds(recipe)
-    evaluated = [each for each in recipe["seeds"] if not each.get("dead")]
-    seeds_by_caution = defaultdict(list)
-    for result in evaluated:
-        for caution in cautions(result):
-            seeds_by_caution[caution].append(str(result["seed"]))
-    for caution, seeds in seeds_by_caution.items():
-        yield caution if len(seeds) == len(evaluated) else f"Seed {', '.join(seeds)}: {caution}"
+    yield from dict.fromkeys(caution for each in recipe["seeds"] if not each.get("dead") for caution in cautions(each))
 
 
 # A comparison of arms
