@@ -19,8 +19,6 @@ from rlvr.runs import figures
 from rlvr.runs.figures import ARMS, Asked, Attempt, Judgement, Share, arms_in, has_part_credit
 
 MOST_ROWS = 20
-SIDE_BY_SIDE = 80
-"""The narrowest terminal, in columns, in which two completions are readable side by side."""
 STATUS_STYLES = {"holds": "green", "fails": "red", "inconclusive": "yellow", "not run": "dim"}
 COLOURS = {"fixed": "green", "right": "green", "broken": "red", "wrong": "red"}
 
@@ -455,16 +453,14 @@ def _show_attempts(attempts: Mapping[str, Attempt], with_score: bool, notes: Seq
 
 
 def _show_columns(columns: Sequence[tuple[Text, Text]]) -> None:
-    """Show the headings and completions two at a time, side by side if they fit."""
-    per_row = 2 if stdout.width >= SIDE_BY_SIDE else 1
-    for start in range(0, len(columns), per_row):
-        headings, completions = zip(*columns[start : start + per_row], strict=True)
-        grid = Table(box=box.ROUNDED, expand=True, border_style="dim", show_header=False, show_lines=True)
-        for _ in headings:
-            grid.add_column(ratio=1, overflow="fold")
-        grid.add_row(*headings)
-        grid.add_row(*completions)
-        stdout.print(grid)
+    """Show the completions side by side, each under its heading."""
+    headings, completions = zip(*columns, strict=True)
+    grid = Table(box=box.ROUNDED, expand=True, border_style="dim", show_header=False, show_lines=True)
+    for _ in headings:
+        grid.add_column(ratio=1, overflow="fold")
+    grid.add_row(*headings)
+    grid.add_row(*completions)
+    stdout.print(grid)
     say()
 
 

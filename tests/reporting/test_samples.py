@@ -36,13 +36,8 @@ def test_it_shows_ten_and_says_how_many_more(rlvr, folder):
     assert " more" not in rlvr("samples", "--show", 13).out
 
 
-@pytest.mark.parametrize(("width", "together"), [(100, True), (50, False)])
-def test_arms_stand_side_by_side_unless_narrow(rlvr, folder, monkeypatch, width, together):
-    monkeypatch.setattr(stdout, "_width", width)
-    out = rlvr("samples", "--broken").out
-    assert "base: right" in out
-    assert "tuned: wrong" in out
-    assert any("base:" in line and "tuned:" in line for line in out.splitlines()) == together
+def test_arms_stand_side_by_side(rlvr, folder):
+    assert any("base: " in line and "tuned: " in line for line in rlvr("samples").out.splitlines())
 
 
 def test_text_stays_text(rlvr, folder, monkeypatch):
