@@ -1,7 +1,6 @@
 """What a command prints without `--json`, in `show_COMMAND`. Markup is off and control codes are spelled out."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -54,9 +53,6 @@ def show_check(result: Json) -> None:
     for first, second in zip(result["samples"][::2], result["samples"][1::2], strict=True):
         _show_question(first)
         _show_attempts({"sample 1": first, "sample 2": second}, has_part_credit(result["samples"]))
-    prompts = ([each["name"], percent(each["pass_at_1"]), str(each["n"])] for each in result["prompts"])
-    table(["prompt", "base pass@1", "problems"], prompts)
-    say()
     for flags, reason in wording.chosen_flags(result["choices"]):
         say(f"{flags}: {reason}")
     say(f"\ngroups with signal: {result['signal']:.0%}")
@@ -76,8 +72,6 @@ def show_check(result: Json) -> None:
 def show_train(result: Json) -> None:
     step = f"step {result['adapter_step']} of {result['steps']}" if result["adapter_step"] else "the warm start"
     say(f"adapter: {result['adapter']} ({step})")
-    if scores := result["validation"]:
-        say("validation pass@1: " + ", ".join(f"{percent(score)} at step {step}" for step, score in scores.items()))
 
 
 def show_run(result: Any) -> None:
@@ -226,9 +220,7 @@ def show_choice(result: figures.ChoiceResult) -> None:
 
 def show_contamination(result: figures.Contamination) -> None:
     hits = result["flagged"]
-    kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(hit["kind"] for hit in hits).items())
-    overlap = f"{len(hits)} of {result['n']} test items overlap {result['corpus']}"
-    say(f"{overlap}: {kinds}" if hits else overlap, "bold")
+    say(f"{len(hits)} of {result['n']} test items overlap {result['corpus']}", "bold")
     say()
     for hit in hits[:MOST_ROWS]:
         header = [f"test item {hit['index']}: {hit['kind']}, {hit['share']:.0%}", hit["where"]]
@@ -244,9 +236,6 @@ def show_contamination(result: figures.Contamination) -> None:
 
 def show_export(result: Json) -> None:
     say(f"model: {result['output']}" + (f" ({result['dtype']})" if "dtype" in result else ""))
-    if "logit_error" in result:
-        error, effect = (f"{result[key]:.2g}" for key in ("logit_error", "adapter_effect"))
-        say(f"Its logits are within {error} of base plus adapter on average; the adapter moves them by {effect}.")
     say(f"serve: {result['serve']}", "bold")
     if result["stops"]:
         say(f"Only Ollama keeps stop strings. With another server, send these as `stop`: {json.dumps(result['stops'])}")
