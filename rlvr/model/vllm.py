@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -30,7 +29,6 @@ T = TypeVar("T")
 
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 USUAL_LENGTH = 4096
-MOST_OPTIONS = 128
 # vLLM's memory plan leaves out the logits of scored prompts, so keep prefill chunks small and leave headroom.
 CHUNK_TOKENS = 2048
 GPU_MEMORY = 0.8
@@ -80,21 +78,10 @@ class VllmEngine:
                 yield arm[job], sample_of(output)
 
     def score(self, queries: Sequence[Query], adapter: Adapter | None = None) -> Iterator[tuple[int, list[float]]]:
-        """One-token continuations of a context share one pass, and unlike scored prompts use the prefix cache."""
-        options: dict[Tokens, list[int]] = defaultdict(list)
-        groups = []
-        for index, query in enumerate(queries):
-            if len(query.continuation) == 1 and len(options[query.context]) < MOST_OPTIONS:
-                options[query.context].append(index)
-            else:
-                groups.append([index])
-        groups += options.values()
-        jobs = [_score_job([queries[index] for index in group]) for group in groups]
-        for job, output in self._run(jobs, adapter):
-            for index in groups[job]:
-                query = queries[index]
-                steps = [*(output.prompt_logprobs or [])[len(query.context) :], output.outputs[0].logprobs[0]]
-                yield index, [step[token].logprob for step, token in zip(steps, query.continuation, strict=True)]
+        for index, output in self._run(list(map(_score_job, queries)), adapter):
+            query = queries[index]
+            steps = [*(output.prompt_logprobs or [])[len(query.context) :], output.outputs[0].logprobs[0]]
+            yield index, [step[token].logprob for step, token in zip(steps, query.continuation, strict=True)]
 
     def close(self) -> None:
         if self._llm is not None:
@@ -124,7 +111,6 @@ class VllmEngine:
             "quantization": "bitsandbytes" if self.model.load_in_4bit else None,
             "max_model_len": self.length,
             "max_num_batched_tokens": CHUNK_TOKENS,
-            "max_logprobs": MOST_OPTIONS,
             "logprobs_mode": "processed_logprobs",  # after the temperature, as the trainer's are
             "gpu_memory_utilization": self.limits.share,
             "max_num_seqs": self.limits.sequences,
@@ -297,13 +283,15 @@ def _let_cpu_split_seeded_prompts() -> None:
     CPUModelRunner.sample_tokens = sample_with_spares
 
 
-def _score_job(queries: Sequence[Query]) -> tuple[Tokens, Json]:
-    """Last tokens are read off the next-token distribution, so a query may fill the whole context."""
-    first = queries[0]
-    return first.context + first.continuation[:-1], {
+def _score_job(query: Query) -> tuple[Tokens, Json]:
+    """The last token is read off the next-token distribution, so a query may fill the whole context.
+
+    A continuation of one token then needs no scored prompt, and so its context can come from the prefix cache.
+    """
+    return query.context + query.continuation[:-1], {
         "max_tokens": 1,
         "temperature": 0.0,
         "detokenize": False,
-        "prompt_logprobs": 0 if len(first.continuation) > 1 else None,
-        "logprob_token_ids": sorted({query.continuation[-1] for query in queries}),
+        "prompt_logprobs": 0 if len(query.continuation) > 1 else None,
+        "logprob_token_ids": [query.continuation[-1]],
     }

@@ -52,7 +52,7 @@ def test_our_engine_arguments_make_a_valid_model_config(trained, guesser):
 def test_our_sampling_fields_are_valid_and_kept():
     fields = vllm.sampling_fields(Decoding(99, (2, 3), ("</answer>",), 0.8), Request((1,)))
     assert {name: getattr(SamplingParams(**fields), name) for name in fields} == fields
-    assert SamplingParams(**vllm._score_job([Query((1,), (5, 6))])[1]).logprob_token_ids == [6]
+    assert SamplingParams(**vllm._score_job(Query((1,), (5, 6)))[1]).logprob_token_ids == [6]
 
 
 def test_the_four_bit_plugin_registers_its_method():
