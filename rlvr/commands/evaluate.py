@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from rlvr.console import note
-from rlvr.data.selection import spread, values_in
+from rlvr.data.selection import values_in
 from rlvr.environments.tools import tool_use
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt, by_value, evaluate_rows, pair_attempts, paired, solved, split, summarise
@@ -18,13 +18,11 @@ from rlvr.model import Adapter
 from rlvr.prompt import Prompter
 from rlvr.rollout import rollout
 from rlvr.runs.figures import Attempt, EvalRow, Evaluation, StageLift, attempt_record, lift_record, rests_on_cut_offs
-from rlvr.runs.results import outcome, was_cut_off
 from rlvr.settings.fields import build, plain
 from rlvr.task import Task
 from rlvr.types import Problem, Rollout
 
 DOUBLINGS = 3
-TRIED = 32
 
 
 @takes(LiftOptions)
@@ -80,9 +78,8 @@ class Evaluator:
         """Pair the arms, and save the result. If the lift is mostly in cut-off replies, both arms get more tokens."""
         job, task = self.job, self.task
         self.rows = pair_attempts(task, self.problems, base, tuned)
-        budgets = list(larger_budgets(job, task.prompter, self.problems))
-        for larger in budgets:
-            if not (tuned and rests_on_cut_offs(split(self.rows)) and self._may_change_with(budgets[-1])):
+        for larger in larger_budgets(job, task.prompter, self.problems):
+            if not (tuned and rests_on_cut_offs(split(self.rows))):
                 break
             note(
                 f"Most of the lift is in replies that were cut off at {self.max_tokens} tokens, "
@@ -105,16 +102,6 @@ class Evaluator:
         if tuned and (warm := open_warm_start(job, self.weights.model)):
             figures["stages"] = self._stages(warm)
         return plain(save(job, "eval", figures, self.rows, self.weights, task))
-
-    def _may_change_with(self, tokens: int) -> bool:
-        """A base that never stops is slow to decode, so a sample of many cut-off replies gets the tokens first."""
-        cut = [at for at, row in enumerate(self.rows) if was_cut_off(row) and outcome(row) in ("fixed", "broken")]
-        if len(cut) <= 4 * TRIED:
-            return True
-        note(f"Giving {TRIED} cut-off problems {tokens} tokens. If no verdict changes, the budget stays.")
-        sample = spread(cut, TRIED)[:TRIED]
-        again = evaluate_rows(self.weights, self.task, [self.problems[at] for at in sample], tokens)
-        return list(map(outcome, again)) != [outcome(self.rows[at]) for at in sample]
 
     def _stages(self, warm: Adapter) -> list[StageLift]:
         """What the warm start added to the base, and what GRPO added to that."""

@@ -45,13 +45,3 @@ def test_under_the_users_own_budget_the_verdict_opens_with_the_shorter_replies(a
     assert "lift: +100.0" in printed
     assert "\nThe replies became shorter" in printed
     assert "the replies became shorter" in rlvr("compare", *arms, *task, "--max-tokens", 6).out.replace("\n", " ")
-
-
-def test_a_sample_of_many_cut_off_replies_decides_whether_all_get_more_room(arms, task, rlvr, monkeypatch, decoded):
-    monkeypatch.setattr("rlvr.commands.evaluate.TRIED", 2)
-    words = "eval", "--model", arms[0], "--adapter", arms[1], *task, "--json"
-    assert rlvr(*words).json["decoding"]["max_tokens"] == 24
-    monkeypatch.setattr("rlvr.commands.evaluate.DOUBLINGS", 1)  # 12 tokens are still too few
-    decoded.clear()
-    assert rlvr(*words, "--fresh").json["decoding"]["max_tokens"] == 6
-    assert decoded == [20, 20, 2, 2]
