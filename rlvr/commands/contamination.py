@@ -8,17 +8,17 @@ from rlvr.data import BUILT_IN, load_test
 from rlvr.data.overlap import find_overlap, is_templated, split_documents
 from rlvr.data.overlap.corpus import read_corpus
 from rlvr.errors import UserError
+from rlvr.files import Json
 from rlvr.jobs.inputs import open_splits
 from rlvr.jobs.options import ContaminationOptions, takes
 from rlvr.jobs.problems import kept_by, on_own_problems
 from rlvr.jobs.resolve import resolve
 from rlvr.jobs.saving import save
-from rlvr.runs.figures import Contamination
 from rlvr.types import Splits
 
 
 @takes(ContaminationOptions)
-def contamination(options: ContaminationOptions) -> Contamination:
+def contamination(options: ContaminationOptions) -> Json:
     """Find leaked test items."""
     job = resolve(options, needs_model=False)
     options = job.options
@@ -44,7 +44,7 @@ def contamination(options: ContaminationOptions) -> Contamination:
         {"index": index, "id": problem.id, "question": problem.question, "flagged": index in hits} | hits.get(index, {})
         for index, problem in enumerate(problems)
     ]
-    figures: Contamination = {
+    figures: Json = {
         "n": len(rows),
         "flagged": [row for row in rows if row["flagged"]],
         "templated": templated,

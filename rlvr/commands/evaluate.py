@@ -7,7 +7,6 @@ from typing import Any
 
 from rlvr.console import note
 from rlvr.data.selection import values_in
-from rlvr.environments.tools import tool_use
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt, by_value, evaluate_rows, pair_attempts, paired, solved, split, summarise
 from rlvr.jobs.inputs import open_task, open_tuned, open_warm_start, open_weights, warn_of_ignored_defaults
@@ -107,17 +106,13 @@ class Evaluator:
         """What the warm start added to the base, and what GRPO added to that."""
         decoding = self.task.prompter.decoding(self.max_tokens)
         pairs = list(zip(self.rows, attempt(self.weights, warm, self.task, self.problems, decoding), strict=True))
-        stages: dict[str, list[Any]] = {"warm start": [{**row, "tuned": warmed} for row, warmed in pairs]}
+        stages = {"warm start": [{**row, "tuned": warmed} for row, warmed in pairs]}
         if self.job.run and self.job.run.seals:
             stages["GRPO"] = [{**row, "base": warmed} for row, warmed in pairs]
-        found: list[StageLift] = []
-        for name, rows in stages.items():
-            found.append(
-                {"name": name, "pass_at_1": fmean(solved(rows, "tuned").values()), **lift_record(paired(rows))}
-            )
-            if "tools" in self.task.prompter.prompt:
-                found[-1]["called_tool"] = tool_use([row["tuned"]["turns"] for row in rows])["called_tool"]
-        return found
+        return [
+            {"name": name, "pass_at_1": fmean(solved(rows, "tuned").values()), **lift_record(paired(rows))}
+            for name, rows in stages.items()
+        ]
 
 
 def larger_budgets(job: Job[EvalOptions], prompter: Prompter, problems: Sequence[Problem]) -> Iterator[int]:

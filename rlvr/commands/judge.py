@@ -18,7 +18,7 @@ from rlvr.jobs.resolve import Job, configured, resolve
 from rlvr.jobs.saving import save
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rollout import Arm, rollout
-from rlvr.runs.figures import ARMS, Judgement, Share
+from rlvr.runs.figures import ARMS
 from rlvr.settings.fields import ModelSettings, build, only
 from rlvr.task import source_of
 from rlvr.types import Problem
@@ -27,13 +27,13 @@ _GENERIC_WORDS = {"meta", "model", "models", "base", "tuned", "merged", "final",
 
 
 @takes(JudgeOptions)
-def judge(options: JudgeOptions) -> Judgement:
+def judge(options: JudgeOptions) -> Json:
     """Compare open-ended answers with a second model."""
     file = _read_pairs(configured(options))
     job = resolve(options, needs_model=file.sides is None)
     referee = _open_judge(job, options.allow_http_key)
     pairs, weights = file.pairs[: job.options.limit], None
-    about: Judgement = {"sides": list(file.sides or ARMS), "file_size": len(file.pairs), "judge": referee.record}
+    about: Json = {"sides": list(file.sides or ARMS), "file_size": len(file.pairs), "judge": referee.record}
     if file.sides:
         rows = judge_pairs(referee, pairs)
         authors = set(file.authors)
@@ -108,7 +108,7 @@ def _answer_and_judge(job: Job[JudgeOptions], weights: Weights, referee: Judge, 
     ]
 
 
-def summarise_verdicts(rows: Sequence[Json]) -> Judgement:
+def summarise_verdicts(rows: Sequence[Json]) -> Json:
     """The win rate is the second answer's. Its interval and p-value hold however the undecided pairs would have gone.
 
     A judge does not fail at random: a filter or a length limit may remove just the pairs that one side loses.
@@ -124,7 +124,7 @@ def summarise_verdicts(rows: Sequence[Json]) -> Judgement:
         score["p_value"] = weakest["p_value"] if abs(wins - losses) > undecided else 1.0
     verdicts = [verdict for row in rows for verdict in row["verdicts"]]
     points = wins + ties / 2
-    figures: Judgement = {
+    figures: Json = {
         "n": len(rows),
         "win_rate": score["rate"],
         "win_rate_ci": score["ci"],
@@ -148,7 +148,7 @@ def summarise_verdicts(rows: Sequence[Json]) -> Judgement:
     return figures
 
 
-def share(n: int, ahead: int, behind: int) -> Share:
+def share(n: int, ahead: int, behind: int) -> Json:
     """The share of `n` contests won, where the rest are ties worth half.
 
     The share equals (1 + the paired difference) / 2, so it takes the same score interval and exact sign test.
@@ -173,14 +173,14 @@ def kappa(ours: Sequence[str], theirs: Sequence[str]) -> float | None:
     return (observed - chance) / (1 - chance)
 
 
-def _position(decided: Sequence[Json]) -> Share:
+def _position(decided: Sequence[Json]) -> Json:
     """How often the judge picks the answer that it reads first."""
     orders = Counter(tuple(v["choice"] for v in row["verdicts"]) for row in decided if row["verdicts"])
     first, second = orders["A", "A"], orders["B", "B"]
     return {**share(orders.total(), first, second), "flips": first + second}
 
 
-def _longer(rows: Sequence[Json], rater: str) -> Share:
+def _longer(rows: Sequence[Json], rater: str) -> Json:
     """How often the verdict under the key `rater` goes to the longer answer."""
     uneven = [row for row in rows if len(row["first"]) != len(row["second"])]
     picks = [

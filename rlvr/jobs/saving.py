@@ -16,7 +16,7 @@ from rlvr.jobs.resolve import Job
 from rlvr.model.adapters import adapter_digest
 from rlvr.model.source import folder_files, folder_stamp
 from rlvr.rewards.verifier import RULES, file_part
-from rlvr.runs.figures import Basis, EvalRow, Judgement, LocalModel, SavedResult
+from rlvr.runs.figures import Basis, EvalRow, LocalModel, SavedResult
 from rlvr.runs.provenance import code_identity, code_record, verifier_hash
 from rlvr.runs.records import fingerprint
 from rlvr.runs.results import R, last_regraded, open_result, save_result
@@ -41,7 +41,7 @@ def save(
     if kind == "eval" and (regraded := last_regraded(job.evals, result, cast(Sequence[EvalRow], rows))):
         basis["regraded"] = regraded
     if kind == "judge":
-        judge = cast(Judgement, result)["judge"]
+        judge = cast(Json, result)["judge"]
         if "revision" in judge and Path(judge["name"]).is_absolute():
             basis["models"][judge["name"]] = _local_model(job, judge["name"], judge["revision"])
     return save_result(job.evals, result, rows)

@@ -15,7 +15,7 @@ from rlvr.files import Json
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import Metric, between, interval, p_value, percent, points, rate
 from rlvr.runs import figures
-from rlvr.runs.figures import ARMS, Asked, Attempt, Judgement, Share, arms_in, has_part_credit
+from rlvr.runs.figures import ARMS, Asked, Attempt, arms_in, has_part_credit
 
 MOST_ROWS = 20
 STATUS_STYLES = {"holds": "green", "fails": "red", "inconclusive": "yellow", "not run": "dim"}
@@ -218,7 +218,7 @@ def show_choice(result: figures.ChoiceResult) -> None:
     _show_paths(result)
 
 
-def show_contamination(result: figures.Contamination) -> None:
+def show_contamination(result: Json) -> None:
     hits = result["flagged"]
     say(f"{len(hits)} of {result['n']} test items overlap {result['corpus']}", "bold")
     say()
@@ -286,7 +286,7 @@ def show_grade(result: Json) -> None:
         caution([f"The verifier failed on {len(failed):,} row(s), which count as wrong. {failed[0]}"])
 
 
-def show_judge(result: Judgement) -> None:
+def show_judge(result: Json) -> None:
     first, second = result["sides"]
     n, unread = result["n"], result["unreadable"]
     say(f"judge: {result['judge']['name']}")
@@ -314,7 +314,7 @@ def show_judge(result: Judgement) -> None:
     _show_paths(result)
 
 
-def _judge_cautions(result: Judgement) -> Iterator[str]:
+def _judge_cautions(result: Json) -> Iterator[str]:
     unread, position = result["unreadable"], result["position"]
     if unread["pairs"]:
         fix = "Their rows show why; a stronger instruct model may do better as --judge."
@@ -338,10 +338,10 @@ def _judge_cautions(result: Judgement) -> Iterator[str]:
         )
 
 
-def _judge_habits(result: Judgement) -> list[list[str]]:
+def _judge_habits(result: Json) -> list[list[str]]:
     shares = {"judge picks the answer shown first": result["position"], "judge picks the longer": result["longer"]}
     if human := result.get("human"):
-        agreement = Share(n=human["n"], rate=human["agreement"], ci=human["agreement_ci"], p_value=None)
+        agreement = {"n": human["n"], "rate": human["agreement"], "ci": human["agreement_ci"]}
         shares["humans pick the longer"] = human["longer"]
         shares["judge agrees with humans"] = agreement
         shares["the same, ties left out"] = human["without_ties"]

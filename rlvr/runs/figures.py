@@ -132,7 +132,6 @@ class StageLift(Lift):
 
     name: str
     pass_at_1: float
-    called_tool: NotRequired[float]
 
 
 class Evaluation(SavedResult, SetLift, total=False):
@@ -212,43 +211,6 @@ class Perplexity(SavedResult, total=False):
     bos: str
 
 
-class Contamination(SavedResult):
-    n: int
-    flagged: list[Json]
-    templated: bool
-    corpus: str
-
-
-class Share(TypedDict):
-    n: int
-    rate: float | None
-    ci: list[float] | None
-    p_value: float | None
-    flips: NotRequired[int]
-
-
-class Judgement(SavedResult, total=False):
-    n: int
-    win_rate: float | None
-    win_rate_ci: list[float] | None
-    p_value: float | None
-    wins: int
-    losses: int
-    ties: int
-    identical: int
-    unreadable: Json
-    position: Share
-    longer: Share
-    human: Json
-    sides: list[str]
-    file_size: int
-    judge: Json
-    same_family: bool | None
-    max_tokens: int
-    cut_off: dict[str, int]
-    ok: bool
-
-
 class AuditCheck(TypedDict):
     name: str
     doubt: str
@@ -286,8 +248,8 @@ KINDS: dict[str, type[SavedResult]] = {
     "passk": PassAtK,
     "choice": ChoiceResult,
     "perplexity": Perplexity,
-    "contamination": Contamination,
-    "judge": Judgement,
+    "contamination": SavedResult,
+    "judge": SavedResult,
     "audit": Audit,
 }
 

@@ -45,65 +45,47 @@ def pack(weight: torch.Tensor) -> torch.Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, 128)
 
 
-class RoundedWeights:
-    """A frozen layer's weights in bfloat16, packed once. The trainer and its sampler share them."""
+class PackedWeights:
+    """A frozen layer's weights in this precision, packed once. The trainer and its sampler share them."""
 
-    def __init__(self, layer: Any) -> None:
-        self.layer = layer
-        self.bias = None if layer.bias is None else layer.bias.bfloat16()
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        self.layer, self.dtype = layer, dtype
+        self.bias = None if layer.bias is None else layer.bias.to(dtype)
 
     @cached_property
     def weight(self) -> torch.Tensor:
-        return pack(self.layer.weight.bfloat16())
+        return pack(self.layer.weight.to(self.dtype))
 
     @cached_property
     def transposed(self) -> torch.Tensor:
-        return pack(self.layer.weight.bfloat16().T.contiguous())
+        return pack(self.layer.weight.to(self.dtype).T.contiguous())
 
-    def __deepcopy__(self, _: Any) -> "RoundedWeights":
+    def __deepcopy__(self, _: Any) -> "PackedWeights":
         return self
 
 
-class MergedLoraLinear(nn.Module):
-    """For inference in fp32: a layer's weights plus its LoRA update, in a packed copy. The layer is left as it is."""
-
-    def __init__(self, layer: Any) -> None:
-        super().__init__()
-        self.layer = layer
-        self.packed: torch.Tensor | None = None
-        """Made on first use. Clear it when the adapter changes."""
-
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        if self.packed is None:
-            weight = self.layer.weight
-            if isinstance(self.layer, lora.Linear):
-                weight = self.layer.get_delta_weight("default").add_(weight)
-            self.packed = pack(weight)
-        return product(inputs, self.packed, self.layer.bias)
-
-
-class UnmergedLoraLinear(nn.Module):
-    """For inference in bfloat16, where merging would round a small update away."""
+class PackedLinear(nn.Module):
+    """A layer for inference, with its LoRA update if it has one. Merging that would round it away in bfloat16."""
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
         base = getattr(layer, "base_layer", layer)
-        self.rounded = getattr(base, "rounded", None) or RoundedWeights(base)
+        self.packed = getattr(base, "rounded", None) or PackedWeights(base, base.weight.dtype)
         self.update: tuple[torch.Tensor, torch.Tensor, float] | None = None
         if layer is not base:
             self.update = layer.lora_A["default"].weight, layer.lora_B["default"].weight, layer.scaling["default"]
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if self.update is None:
-            return product(inputs, self.rounded.weight, self.rounded.bias)
+            return product(inputs, self.packed.weight, self.packed.bias)
         down, up, scale = self.update
         rows = inputs.flatten(0, -2).float()
-        outputs = product(rows, self.rounded.weight, self.rounded.bias).addmm_(rows @ down.T, up.T, alpha=scale)
+        outputs = product(rows, self.packed.weight, self.packed.bias).addmm_(rows @ down.T, up.T, alpha=scale)
         return outputs.view(*inputs.shape[:-1], -1).to(inputs.dtype)
 
 
 def speed_up_inference(module: nn.Module) -> None:
-    """Swap in `MergedLoraLinear` or `UnmergedLoraLinear` layers. Unusual LoRA variants stay PEFT's own."""
+    """Swap in `PackedLinear` layers. Unusual LoRA variants stay PEFT's own."""
     for name, child in module.named_children():
         plain_lora = (
             type(child) is lora.Linear
@@ -112,10 +94,8 @@ def speed_up_inference(module: nn.Module) -> None:
             and not any(child.lora_bias.values())
         )
         if plain_lora or type(child) is nn.Linear:
-            base: Any = getattr(child, "base_layer", child)
-            exact = base.weight.dtype == torch.float32 and not hasattr(base, "rounded")
-            if exact or not base.weight.requires_grad:  # rounded weights are packed only once
-                setattr(module, name, MergedLoraLinear(child) if exact else UnmergedLoraLinear(child))
+            if not child.weight.requires_grad:  # weights are packed only once
+                setattr(module, name, PackedLinear(child))
         elif not isinstance(child, BaseTunerLayer):
             speed_up_inference(child)
 
@@ -139,4 +119,4 @@ def speed_up_frozen(network: nn.Module, *, rounded: bool = False) -> None:
         if type(layer) is nn.Linear and not layer.weight.requires_grad:
             layer.forward = partial(_FrozenProduct.apply, layer)
             if rounded:
-                layer.rounded = RoundedWeights(layer)
+                layer.rounded = PackedWeights(layer, torch.bfloat16)

@@ -82,11 +82,8 @@ class LiveEngine:
     def serving(self) -> Iterator[Generator]:
         try:
             yield self._inference
-        finally:  # the next block merges the new weights, and meanwhile the backward pass has the memory
+        finally:  # the weights are about to change, and the backward pass needs the memory
             self._inference.histories = batching.Histories()
-            for layer in self._inference.network.modules():
-                if isinstance(layer, cpu_linear.MergedLoraLinear):
-                    layer.packed = None
 
 
 class Inference:
