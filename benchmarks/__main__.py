@@ -13,7 +13,7 @@ from benchmarks import random_model
 from benchmarks.contender import Result, measure
 from benchmarks.work import Work
 from rlvr import hardware
-from rlvr.console import warn
+from rlvr.notices import warn
 from rlvr.reporting.terminal import say, table
 from rlvr.settings.fields import build
 from rlvr.settings.presets import preset_name

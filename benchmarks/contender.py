@@ -14,7 +14,7 @@ import psutil
 
 from benchmarks.work import Timing, Work
 from rlvr import hardware
-from rlvr.console import note
+from rlvr.notices import note
 
 VLLM_ON_CPU = {"VLLM_CPU_KVCACHE_SPACE": "2", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 

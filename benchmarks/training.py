@@ -12,9 +12,9 @@ from typing import Any
 
 from benchmarks.work import Timing, Work
 from rlvr import hardware
-from rlvr.console import note
 from rlvr.jobs.options import CodeConsent
 from rlvr.jobs.plans import prepare
+from rlvr.notices import note
 from rlvr.rewards import format_reward
 from rlvr.training.backends import choose_backend, open_backend
 from rlvr.training.plan import Plan

@@ -8,7 +8,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 __all__ = ["UserError", "ask", "audit", "check", "compare", "evaluate", "export", "grade", "predict", "report", "run"]
 __all__ += ["choice", "contamination", "judge", "passk", "perplexity", "train"]

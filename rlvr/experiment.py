@@ -12,8 +12,8 @@ from typing import Any
 
 import rlvr.rewards
 from rlvr import hardware
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError
 from rlvr.rewards import Verifier, load_verifier
 from rlvr.rewards.custom import function_in
 from rlvr.rewards.format import FORMATS

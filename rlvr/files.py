@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 Json = dict[str, Any]
 Stamps = dict[Path, tuple[int, ...]]

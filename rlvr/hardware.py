@@ -13,7 +13,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Literal
 
-from rlvr.errors import UserError, is_out_of_memory
+from rlvr.notices import UserError, is_out_of_memory
 
 Backend = Literal["auto", "unsloth", "vllm", "transformers"]
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from rlvr.errors import Interrupted, UserError, is_out_of_memory
 from rlvr.files import write_bytes
+from rlvr.notices import Interrupted, UserError, is_out_of_memory
 
 R = TypeVar("R")
 

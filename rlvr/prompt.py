@@ -11,14 +11,13 @@ from functools import cached_property
 from itertools import groupby, takewhile
 from typing import Any
 
-from rlvr.console import note
 from rlvr.data.chat import transcripts_in
 from rlvr.data.selection import spread
 from rlvr.environments import syntax
 from rlvr.environments.syntax import END_OF_CALL, SLOT, CallSyntax
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import Decoding, Model
+from rlvr.notices import UserError, note
 from rlvr.rewards import Verifier
 from rlvr.rewards.answers.thinking import OWN_MARK, in_think_tags, is_marker, left_open
 from rlvr.rewards.format import CLOSING_TAG, END_OF_FUNCTION, FORMATS, Format

@@ -6,9 +6,9 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rlvr.console import track
 from rlvr.data.chat import transcripts_in
 from rlvr.model import Decoding, Request, Sample
+from rlvr.notices import track
 from rlvr.prompt import Prompter
 from rlvr.rewards.format import FORMATS
 from rlvr.rollout import rollout

@@ -10,8 +10,6 @@ from statistics import fmean
 from typing import Any
 
 from rlvr.commands.evaluate import Evaluator, open_evaluator
-from rlvr.console import warn
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Probed
 from rlvr.experiment import settings_of
 from rlvr.files import Json, digest
@@ -21,6 +19,7 @@ from rlvr.jobs.problems import read_source
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import Adapter, Tracked, open_adapter, open_engine
 from rlvr.model.adapters import adapter_digest
+from rlvr.notices import UserError, warn
 from rlvr.rewards import canonical
 from rlvr.rollout import Arm, rollout
 from rlvr.runs.folder import DEFAULT, Run

@@ -16,9 +16,9 @@ from rlvr.environments import Environment
 from rlvr.environments.calculator import calculator
 from rlvr.environments.custom import CustomEnvironment
 from rlvr.environments.tools import Toolbox, python_in, tools_in
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import Adapter, Model
+from rlvr.notices import UserError
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards import Shaping, Verifier, check_golds, load_verifier
 from rlvr.rewards.checks import check_can_fail, check_verifier

@@ -1,7 +1,7 @@
 import pytest
 
-from rlvr.errors import UserError
 from rlvr.model import open_model
+from rlvr.notices import UserError
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rewards.format import FORMATS
 from rlvr.settings.fields import TaskSettings

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from cyclopts import CycloptsError, UnknownOptionError
 from pydantic import ValidationError
 
-from rlvr.console import note, printable
-from rlvr.errors import Interrupted, UserError, is_out_of_memory
+from rlvr.notices import Interrupted, UserError, is_out_of_memory, note, printable
 from rlvr.processes import ChildFailed, stopping_as_on_ctrl_c
 from rlvr.settings.fields import closest, explain
 

@@ -6,13 +6,13 @@ from tempfile import TemporaryDirectory
 
 from rlvr import hardware
 from rlvr.commands.train import train
-from rlvr.console import note
 from rlvr.files import Json
 from rlvr.jobs.options import RunOptions, TrainOptions, takes
 from rlvr.jobs.resolve import configured, resolve
 from rlvr.jobs.saving import command_line
 from rlvr.jobs.tuning import check_base
 from rlvr.jobs.warm_start import warm_steps
+from rlvr.notices import note
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import Role, Settings, build, only
 from rlvr.training.backends import choose_backend

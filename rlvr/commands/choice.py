@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, cast
 
-from rlvr.console import track
 from rlvr.data.choices import ChoiceQuestion, letter, load_questions
 from rlvr.data.selection import spread
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import paired, rows_by_problem
 from rlvr.files import Json, digest
@@ -18,6 +16,7 @@ from rlvr.jobs.options import ChoiceOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.jobs.saving import save, saved_before
 from rlvr.model import Adapter, Query, shared_length
+from rlvr.notices import UserError, track
 from rlvr.runs.figures import ChoiceArm, ChoiceResult, lift_record
 from rlvr.task import source_of
 

@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 from rlvr import hardware
 from rlvr.commands.evaluate import evaluate
 from rlvr.commands.train import train
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.options import CodeConsent, DoctorOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import evaluation_backend, open_model
+from rlvr.notices import UserError
 from rlvr.settings.fields import ModelSettings, Settings, only
 from rlvr.task import splits_of
 from rlvr.training.backends import choose_backend

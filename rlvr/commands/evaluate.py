@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from rlvr.console import note
 from rlvr.data.selection import values_in
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt, by_value, evaluate_rows, pair_attempts, paired, solved, split, summarise
@@ -14,6 +13,7 @@ from rlvr.jobs.options import EvalOptions, LiftOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.jobs.saving import save
 from rlvr.model import Adapter
+from rlvr.notices import note
 from rlvr.prompt import Prompter
 from rlvr.rollout import rollout
 from rlvr.runs.figures import Attempt, EvalRow, Evaluation, StageLift, attempt_record, lift_record, rests_on_cut_offs

@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rlvr.console import note, warn
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import PROBE
 from rlvr.evaluation.seeds import pool, seeds_of
 from rlvr.files import Json, write_json
@@ -17,6 +15,7 @@ from rlvr.jobs.resolve import configured, resolve
 from rlvr.model import Adapter, Model
 from rlvr.model.adapters import CONFIG, DeadAdapter
 from rlvr.model.vllm import lora_rank
+from rlvr.notices import UserError, note, warn
 from rlvr.prompt import Prompter
 from rlvr.reporting.model_card import model_card
 from rlvr.runs.figures import SavedResult

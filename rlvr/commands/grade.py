@@ -5,11 +5,11 @@ from statistics import fmean
 
 from rlvr.data import load_graded
 from rlvr.data.selection import clusters_of
-from rlvr.errors import UserError
 from rlvr.evaluation.stats import rate_interval
 from rlvr.files import Json
 from rlvr.jobs.options import GradeOptions, takes
 from rlvr.jobs.resolve import configured
+from rlvr.notices import UserError
 from rlvr.rewards import check_golds, load_reward
 from rlvr.rewards.answers.thinking import in_think_tags
 from rlvr.rewards.checks import check_scale

@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from rlvr.console import note
 from rlvr.data.pairs import Pair, PairFile, read_pairs
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.judge import Judge, LocalJudge, RemoteJudge, judge_pairs
 from rlvr.evaluation.stats import from_counts
@@ -16,6 +14,7 @@ from rlvr.jobs.inputs import open_base, open_tuned, open_weights
 from rlvr.jobs.options import JudgeOptions, takes
 from rlvr.jobs.resolve import Job, configured, resolve
 from rlvr.jobs.saving import save
+from rlvr.notices import UserError, note
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rollout import Arm, rollout
 from rlvr.runs.figures import ARMS

@@ -8,7 +8,6 @@ from functools import partial
 from statistics import fmean
 
 from rlvr.data.selection import clusters_of, spread
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt, paired, rows_by_problem
 from rlvr.jobs.inputs import open_task, open_tuned, open_weights
@@ -16,6 +15,7 @@ from rlvr.jobs.options import PassAtKOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.jobs.saving import save
 from rlvr.model import Adapter
+from rlvr.notices import UserError
 from rlvr.runs.figures import ArmName, Attempt, PassAtK, lift_record
 from rlvr.settings.fields import Settings
 from rlvr.task import Task

@@ -9,9 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar, cast
 
-from rlvr.console import track
 from rlvr.data.tables import read_text
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.stats import mean_interval
 from rlvr.files import Json, digest
@@ -20,6 +18,7 @@ from rlvr.jobs.options import PerplexityOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.jobs.saving import save, saved_before
 from rlvr.model import Adapter, Query
+from rlvr.notices import UserError, track
 from rlvr.runs.figures import Perplexity, arms_in
 from rlvr.task import source_of
 

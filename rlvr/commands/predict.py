@@ -3,16 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rlvr.console import note
 from rlvr.data import load_questions, local_files
 from rlvr.data.writers import check_writable, write_table
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.answering import open_answerer
 from rlvr.jobs.options import PredictOptions, takes
 from rlvr.jobs.problems import READERS, check_trusted
 from rlvr.jobs.resolve import resolve
 from rlvr.model import Tracked
+from rlvr.notices import UserError, note
 from rlvr.runs.problems import as_json
 from rlvr.task import layout_of, source_of
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from rlvr.errors import UserError
 from rlvr.evaluation.lift import every_pair, paired, solved
 from rlvr.evaluation.seeds import pool, seeds_of
 from rlvr.files import Json, replacing
 from rlvr.jobs.options import ReportOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.model.adapters import adapter_digest
+from rlvr.notices import UserError
 from rlvr.reporting.page import report_page
 from rlvr.reporting.page.run_report import RunReport, chosen_groups
 from rlvr.runs.figures import ARMS, EvalRow, lift_record

@@ -12,13 +12,12 @@ from rlvr import hardware
 from rlvr.commands.evaluate import evaluate
 from rlvr.commands.report import report
 from rlvr.commands.train import train
-from rlvr.console import note, warn
-from rlvr.errors import UserError
 from rlvr.evaluation.seeds import never_moved, pool, seeds_of
 from rlvr.files import Json
 from rlvr.jobs.options import EvalOptions, RunOptions, TrainOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.jobs.saving import arguments
+from rlvr.notices import UserError, note, warn
 from rlvr.processes import ChildFailed, run_python
 from rlvr.runs.figures import Evaluation, Recipe
 from rlvr.runs.folder import Run

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.options import RunsOptions, takes
+from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.runs.records import has_finished
 from rlvr.runs.results import main_evaluation, results_in

@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from rlvr.console import warn
 from rlvr.data.selection import values_in
-from rlvr.errors import UserError
 from rlvr.files import Json, read_rows
 from rlvr.jobs.options import SamplesOptions, takes
 from rlvr.jobs.resolve import configured
+from rlvr.notices import UserError, warn
 from rlvr.runs.figures import Asked, Attempt, EvalRow, arms_in
 from rlvr.runs.migration import upgrade_rows
 from rlvr.runs.results import ResultFolder, main_evaluation, outcome, results_in, results_of

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from rlvr import hardware
-from rlvr.console import note
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.options import CodeConsent, TrainOptions, takes
 from rlvr.jobs.plans import can_share_process, prepare
@@ -16,6 +14,7 @@ from rlvr.jobs.saving import command_line
 from rlvr.jobs.tuning import with_choices
 from rlvr.jobs.warm_start import train_warm_start
 from rlvr.model import close_engine
+from rlvr.notices import UserError, note
 from rlvr.processes import run_in_subprocess
 from rlvr.runs.folder import Run
 from rlvr.runs.problems import KeptProblems

@@ -14,7 +14,6 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from rlvr.console import note
 from rlvr.data.builtin import demo
 from rlvr.data.builtin.reasoning_gym import LIBRARY, generated_splits, is_generated
 from rlvr.data.chat import completion_in
@@ -26,8 +25,8 @@ from rlvr.data.readers.text import ReadOptions
 from rlvr.data.records import Record, check_length, with_native_values
 from rlvr.data.splits import by_marks, by_role, hold_out_test, hold_out_validation
 from rlvr.data.tables import RecordTable, RowsInMemory, hub_tables, open_tables, tables_to_test
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError, note
 from rlvr.settings.fields import label
 from rlvr.types import Problem, Rollout, Splits
 

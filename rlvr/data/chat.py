@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlvr.data.records import Record, as_native, column_key
-from rlvr.errors import UserError
 from rlvr.nested import path_to
+from rlvr.notices import UserError
 from rlvr.types import Message, Problem, Rollout
 
 SYSTEM_COLUMNS = "system", "system_prompt", "system_message"

@@ -16,7 +16,7 @@ from rlvr.data.readers.csv import csv_rows
 from rlvr.data.readers.text import ReadOptions, check_file_size
 from rlvr.data.records import Record, check_latex, check_length, count_known
 from rlvr.data.tables import RecordTable, RowsInMemory, file_table, open_tables, tables_to_test
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 AnswerNotation = Literal["letter", "index-from-0", "index-from-1", "text"]
 

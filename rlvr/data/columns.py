@@ -10,11 +10,10 @@ from functools import cached_property
 from string import Formatter
 from typing import Any, Literal, NamedTuple
 
-from rlvr.console import note
 from rlvr.data import chat
 from rlvr.data.golds import DecimalMark, as_json, read_gold
 from rlvr.data.records import Record, as_field, check_latex, column_key
-from rlvr.errors import UserError
+from rlvr.notices import UserError, note
 from rlvr.types import Origin, Problem
 
 QUESTION_COLUMNS = (

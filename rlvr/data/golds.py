@@ -11,9 +11,8 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from rlvr.boxed import boxed_gold
-from rlvr.console import note
 from rlvr.data.records import NumberText, Record, as_native, column_key
-from rlvr.errors import UserError
+from rlvr.notices import UserError, note
 from rlvr.types import Problem
 
 DecimalMark = Literal["point", "comma"]

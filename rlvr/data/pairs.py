@@ -7,7 +7,7 @@ from rlvr.data.columns import QUESTION_COLUMNS, Layout, question_text
 from rlvr.data.readers.text import ReadOptions
 from rlvr.data.records import Record, check_latex, check_length, column_key
 from rlvr.data.tables import RowsInMemory, tables_to_test
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 Winner = Literal["first", "second", "tie"]
 

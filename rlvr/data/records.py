@@ -11,8 +11,8 @@ from functools import lru_cache
 from numbers import Real
 from typing import Any, Self
 
-from rlvr.errors import UserError
 from rlvr.nested import path_to, value_at
+from rlvr.notices import UserError
 from rlvr.types import Problem
 
 PROMPT_CHARACTERS = 1_000_000

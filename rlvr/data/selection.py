@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 from rlvr.data.records import Record, as_field, as_native
-from rlvr.errors import UserError
 from rlvr.files import digest
+from rlvr.notices import UserError
 from rlvr.types import Problem
 
 T = TypeVar("T")

@@ -10,10 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rlvr.console import note
 from rlvr.data.columns import Entry
 from rlvr.data.records import as_field, column_key
-from rlvr.errors import UserError
+from rlvr.notices import UserError, note
 from rlvr.types import Problem
 
 T = TypeVar("T")

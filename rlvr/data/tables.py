@@ -15,8 +15,8 @@ from rlvr.data.readers.hub import hub_records
 from rlvr.data.readers.text import ReadOptions, open_text
 from rlvr.data.records import Record, as_field, as_native
 from rlvr.data.splits import SPLIT_NAMES, lone_split
-from rlvr.errors import UserError
 from rlvr.files import digest
+from rlvr.notices import UserError
 
 _HUB_TEXTS = {"wikitext2": "Salesforce/wikitext:wikitext-2-raw-v1"}
 _PIECE_CHARACTERS = 2**14

@@ -12,7 +12,7 @@ from types import MethodType
 from typing import Any
 
 from rlvr.environments.tools import Toolbox
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards.custom import guarded, redacted_repr, user_function
 from rlvr.rewards.custom.binding import Columns, parameters_of, takes_any_keyword, unshared
 from rlvr.rewards.custom.concurrency import is_async

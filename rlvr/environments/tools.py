@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError
 from rlvr.rewards.custom import UserFunction, function_in, guarded, names_in, user_function
 from rlvr.rewards.custom.concurrency import is_async
 from rlvr.rewards.verifier import CallOptions, function_part

@@ -12,11 +12,10 @@ from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
-from rlvr.console import duration, note
-from rlvr.errors import UserError
 from rlvr.files import Json, appending, digest, read_appended
 from rlvr.model import Adapter, Decoding, Engine, Generator, Model, Query, Request, Sample, Tracked
 from rlvr.model.adapters import DeadAdapter
+from rlvr.notices import UserError, duration, note
 from rlvr.runs.figures import ArmName
 from rlvr.types import Tokens
 

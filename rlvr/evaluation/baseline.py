@@ -7,12 +7,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
-from rlvr.console import note, stderr
 from rlvr.data.selection import spread
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt
 from rlvr.files import Json
+from rlvr.notices import UserError, note, stderr
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rollout import rollout
 from rlvr.runs.figures import Attempt

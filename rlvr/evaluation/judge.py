@@ -7,11 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlvr.console import track
 from rlvr.data.pairs import Pair, Winner
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import Query, evaluation_backend, open_engine, open_model, shared_length
+from rlvr.notices import UserError, track
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.settings.fields import ModelSettings, TaskSettings
 from rlvr.types import Problem

@@ -11,9 +11,9 @@ from operator import itemgetter
 from statistics import fmean
 from typing import Any, cast
 
-from rlvr.errors import UserError
 from rlvr.evaluation.lift import PairedRows, allow_for_errors, clusters_in
 from rlvr.evaluation.stats import compare, mean_interval
+from rlvr.notices import UserError
 from rlvr.runs.figures import ARMS, EvalRow, Evaluation, Recipe, SeedResult, lift_record
 from rlvr.runs.folder import Run
 from rlvr.runs.provenance import PARTS, changed_parts, differences, was_corrected

@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from rlvr import hardware
-from rlvr.console import note, warn
 from rlvr.data import load_test
 from rlvr.data.selection import has_column, spread
 from rlvr.environments import Environment
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Budget, Cached, Paced, Probed, Weights
 from rlvr.files import Json, read_json
 from rlvr.jobs import problems
@@ -18,6 +16,7 @@ from rlvr.jobs.problems import RESTORE, check_trusted, kept_by, on_own_problems,
 from rlvr.jobs.resolve import Job
 from rlvr.model import Adapter, Model, evaluation_backend, open_adapter, open_engine, open_model
 from rlvr.model.adapters import DeadAdapter, adapter_digest
+from rlvr.notices import UserError, note, warn
 from rlvr.prompt import Prompter
 from rlvr.rewards import Verifier
 from rlvr.rewards.checks import PROBED

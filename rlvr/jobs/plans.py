@@ -8,7 +8,6 @@ from typing import TypeVar
 from rlvr import hardware
 from rlvr.environments import Environment
 from rlvr.environments.custom import CustomEnvironment
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.jobs.inputs import open_weights
 from rlvr.jobs.options import CodeConsent, TrainOptions
@@ -16,6 +15,7 @@ from rlvr.jobs.problems import read_source
 from rlvr.jobs.resolve import Job
 from rlvr.model import open_model
 from rlvr.model.vllm import check_lora_precision
+from rlvr.notices import UserError
 from rlvr.processes import run_in_subprocess
 from rlvr.prompt import Prompter
 from rlvr.rewards import Shaping, load_reward

@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlvr.console import note, stderr
 from rlvr.data import load_test, local_files
 from rlvr.data.overlap import leaked_problems, leaking_ids
 from rlvr.data.records import strings_in
-from rlvr.errors import UserError
 from rlvr.files import digest, file_digest, read_rows
 from rlvr.jobs.resolve import Job
+from rlvr.notices import UserError, note, stderr
 from rlvr.rewards.custom import user_function
 from rlvr.rewards.custom.binding import parameters_of
 from rlvr.rewards.verifier import file_part

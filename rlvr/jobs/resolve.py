@@ -12,7 +12,6 @@ from typing import Any, Generic, TypeVar
 from rlvr import hardware
 from rlvr.data import BUILT_IN, DEMOS, Mix, RowsInMemory, set_names
 from rlvr.data.builtin.reasoning_gym import is_generated
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.jobs.options import (
     AskOptions,
@@ -28,6 +27,7 @@ from rlvr.jobs.options import (
     every_field,
 )
 from rlvr.model.adapters import adapter_digest
+from rlvr.notices import UserError
 from rlvr.rewards.custom import user_function
 from rlvr.rewards.verifiers import is_own
 from rlvr.runs.folder import DEFAULT, Run

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from rlvr.console import note
 from rlvr.data import local_files
 from rlvr.data.records import as_field
 from rlvr.evaluation.arms import Weights
@@ -15,6 +14,7 @@ from rlvr.jobs.problems import on_own_problems
 from rlvr.jobs.resolve import Job
 from rlvr.model.adapters import adapter_digest
 from rlvr.model.source import folder_files, folder_stamp
+from rlvr.notices import note
 from rlvr.rewards.verifier import RULES, file_part
 from rlvr.runs.figures import Basis, EvalRow, LocalModel, SavedResult
 from rlvr.runs.provenance import code_identity, code_record, verifier_hash

@@ -14,10 +14,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from rlvr import hardware
-from rlvr.console import note, stderr, warn
 from rlvr.data.chat import transcripts_in
 from rlvr.environments.tools import tool_use
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.baseline import PromptTrial, candidate_prompts, sample_base, try_prompts
 from rlvr.evaluation.stats import detectable
@@ -26,6 +24,7 @@ from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.plans import can_share_process, prepare, untrained_weights
 from rlvr.jobs.resolve import Job
 from rlvr.model import close_engine, shared_length
+from rlvr.notices import UserError, note, stderr, warn
 from rlvr.processes import run_in_subprocess
 from rlvr.replies import gold_replies, worth_trying
 from rlvr.reporting.wording import chosen_flags

@@ -8,14 +8,13 @@ from dataclasses import replace
 from functools import partial
 
 from rlvr import hardware
-from rlvr.console import note
-from rlvr.errors import UserError
 from rlvr.evaluation.baseline import sample_base
 from rlvr.files import Json, read_rows, write_rows
 from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.plans import run_isolated, untrained_weights
 from rlvr.jobs.resolve import Job
 from rlvr.model.adapters import adapter_digest
+from rlvr.notices import UserError, note
 from rlvr.replies import gold_replies, worth_trying
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import Settings

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rlvr import hardware
-from rlvr.console import track
-from rlvr.errors import UserError
 from rlvr.model.adapters import Adapter
 from rlvr.model.adapters import open_adapter as open_adapter
 from rlvr.model.source import Model, precision
 from rlvr.model.source import open_model as open_model
+from rlvr.notices import UserError, track
 from rlvr.types import Tokens
 
 if TYPE_CHECKING:  # the engines also run where only torch, Transformers and PEFT are installed

@@ -17,9 +17,8 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from rlvr.console import note, track, warn
-from rlvr.errors import UserError
 from rlvr.files import Json, appending, digest, read_appended
+from rlvr.notices import UserError, note, track, warn
 
 HARMLESS = "Reply with the one word: ready"
 KEY_VARIABLE = "RLVR_JUDGE_API_KEY"

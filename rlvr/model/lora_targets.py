@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from rlvr.errors import UserError
 from rlvr.model.source import Model
+from rlvr.notices import UserError
 
 _EXPERTS = re.compile(r"\.(experts|router|gate|shared_expert_gate)(\.|$)")
 """Routed experts and their routers. PEFT and vLLM lay out an adapter for these in different ways."""

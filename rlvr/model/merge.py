@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from rlvr.errors import UserError
 from rlvr.files import Json, read_json, write_json
 from rlvr.model.adapters import Adapter
 from rlvr.model.source import Model
 from rlvr.model.transformers.engine import config_to_run
+from rlvr.notices import UserError
 from rlvr.types import Tokens
 
 

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import TypedDict
 
 from rlvr import hardware
-from rlvr.console import note, stderr
-from rlvr.errors import UserError
 from rlvr.files import Stamps, digest, file_digest, read_json, stamps
+from rlvr.notices import UserError, note, stderr
 
 if TYPE_CHECKING:
     from rlvr.settings.fields import ModelSettings

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from rlvr.console import printable
+from rlvr.notices import printable
 from rlvr.reporting import metrics
 from rlvr.reporting.wording import corrected_verifier, recipe_summary, verdict
 from rlvr.runs.figures import Recipe, SavedResult

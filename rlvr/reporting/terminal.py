@@ -10,8 +10,8 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from rlvr.console import duration, note, printable
 from rlvr.files import Json
+from rlvr.notices import duration, note, printable
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import Metric, between, interval, p_value, percent, points, rate
 from rlvr.runs import figures

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from rlvr.console import printable
 from rlvr.files import Json
+from rlvr.notices import printable
 from rlvr.reporting.metrics import interval, of_gain, percent, points, reading, with_interval
 from rlvr.rewards.verifier import corrected_since
 from rlvr.runs.figures import Attempt, Evaluation, Lift, PassAtK, Recipe, arms_in, estimate_of, rests_on_cut_offs

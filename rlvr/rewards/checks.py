@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError, track
 from rlvr.rewards.verifier import Verifier, always_fails, needs_pass_mark
 from rlvr.rewards.verifiers.custom import PROBE_FORMS, WRONG
 from rlvr.rewards.verifiers.number import gold_fault, is_date_or_debit
@@ -48,11 +48,9 @@ def check_verifier(verifier: Verifier, problems: Sequence[Problem]) -> None:
 
 def check_golds(verifier: Verifier, golds: Sequence[str]) -> None:
     """Refuse golds that no completion could match. Part credit for a gold is left to `check_scale`."""
-    from rlvr import console  # Rich is slow to import, and scoring does not need it
-
     counts = Counter(golds)
     failures: dict[str, str | None] = {}
-    for gold in console.track(counts, "Checking gold answers", len(counts)):
+    for gold in track(counts, "Checking gold answers", len(counts)):
         if (reference := verifier.reference(gold)) is None:
             continue
         verdict = verifier.check(reference, gold, False)

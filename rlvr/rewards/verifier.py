@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from rlvr.errors import UserError
 from rlvr.files import digest
+from rlvr.notices import UserError, track
 from rlvr.types import Failure, Problem, Reward, Rollout, Score, set_by_set
 
 CORRECTED = {"number": 3, "text": 3, "choice": 3, "math": 3, "reasoning-gym": 3, "code": 2}
@@ -87,8 +87,6 @@ class Verifier:
         return self.parts.get(name) or next(iter(self.parts.values()), self)
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
-        from rlvr.console import track  # Rich is slow to import, and a single check does not need it
-
         if self.parts:
             return set_by_set(rollouts, lambda name, own: self.of_set(name)(own))
         rollouts = [self._with_decimal_marks(each) if each.problem.origin.comma_gold else each for each in rollouts]

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlvr.errors import UserError
 from rlvr.files import Json, read_rows
+from rlvr.notices import UserError
 from rlvr.rewards.verifier import FIRST, file_part
 from rlvr.rewards.verifiers import is_own
 from rlvr.runs.figures import Basis, arms_in

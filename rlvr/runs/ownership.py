@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from rlvr.errors import UserError
 from rlvr.files import appending, bytes_digest, file_digest, read_appended
 from rlvr.model.adapters import WEIGHTS, adapter_digest
+from rlvr.notices import UserError
 from rlvr.runs.figures import KINDS
 
 LOG = ".written.jsonl"

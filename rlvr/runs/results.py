@@ -14,11 +14,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rlvr.console import warn
-from rlvr.errors import UserError
 from rlvr.files import digest, file_digest, read_json, read_rows, write_json, write_rows
 from rlvr.model.adapters import adapter_digest
 from rlvr.model.source import folder_revision, folder_stamp
+from rlvr.notices import UserError, warn
 from rlvr.runs.figures import KINDS, Basis, EvalRow, SavedResult, arms_in
 from rlvr.runs.folder import Run
 from rlvr.runs.migration import upgrade_result, upgrade_rows

@@ -23,7 +23,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from types import ModuleType
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.sandbox.calls import LINK
 
 MIB = 1 << 20

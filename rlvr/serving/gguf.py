@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from rlvr.errors import UserError
 from rlvr.files import read_json
+from rlvr.notices import UserError
 
 GGUF_MARK = r"(?s)general\.tags.{,64}rlvr"
 CONVERTER = "convert_hf_to_gguf.py"

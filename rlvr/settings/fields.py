@@ -19,8 +19,8 @@ from cyclopts import Parameter
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SkipValidation, ValidationError
 
 from rlvr import hardware
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError
 
 
 def as_words(table: Mapping[str, Any]) -> list[str]:

@@ -11,9 +11,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rlvr.console import warn
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError, warn
 from rlvr.settings.fields import Settings, build, flag
 
 OPTIMISER = {

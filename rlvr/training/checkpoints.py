@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlvr.console import warn
-from rlvr.errors import UserError
 from rlvr.files import Json, file_digest, read_json, write_json
 from rlvr.model.adapters import WEIGHTS, Adapter, AdapterFiles, adapter_digest, read_files
+from rlvr.notices import UserError, warn
 from rlvr.runs import ownership
 from rlvr.runs.folder import SEAL, Run
 from rlvr.runs.records import TROUBLES, Finished, StepRecord

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlvr.environments.custom import CustomEnvironment
-from rlvr.errors import UserError
 from rlvr.files import digest, read_json
+from rlvr.notices import UserError
 from rlvr.rewards import Shaping, Verifier
 from rlvr.runs.folder import Run
 from rlvr.task import Task

@@ -1,8 +1,8 @@
 """Refusing a model whose weights cannot fit the GPU. Whether a whole step fits is for `rlvr doctor --smoke` to try."""
 
 from rlvr import hardware
-from rlvr.errors import UserError
 from rlvr.model import Model
+from rlvr.notices import UserError
 
 
 def check_weights_fit(model: Model, backend: str) -> None:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from rlvr import hardware
-from rlvr.console import note
 from rlvr.data.selection import clusters_of
-from rlvr.errors import UserError
 from rlvr.model import Model
 from rlvr.model.lora_targets import lora_targets, modules_of
+from rlvr.notices import UserError, note
 from rlvr.rewards import Shaping
 from rlvr.rewards.verifier import short_names
 from rlvr.settings.fields import Settings

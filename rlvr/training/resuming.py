@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 
 from rlvr import hardware
-from rlvr.console import note, warn
-from rlvr.errors import UserError
 from rlvr.files import digest, write_bytes, write_rows
+from rlvr.notices import UserError, note, warn
 from rlvr.prompt import Prompter
 from rlvr.rewards.verifier import RULES
 from rlvr.runs import ownership

@@ -12,8 +12,8 @@ from accelerate.utils import gather_object
 
 from rlvr import hardware
 from rlvr.environments.tools import tool_use
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError
 from rlvr.rewards.custom.binding import TRAINER_STATE
 from rlvr.rollout import rollout
 from rlvr.runs.figures import asked_record, attempt_record

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from rlvr import hardware
-from rlvr.errors import UserError
 from rlvr.model import Decoding, Request, open_adapter
 from rlvr.model.adapters import peft_shapes, read_files
 from rlvr.model.lora_targets import decoder_blocks, modules_of
+from rlvr.notices import UserError
 from rlvr.training.backends import Policy, Sampler
 from rlvr.training.plan import Plan
 from rlvr.training.sampler_check import swapped

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import Adapter, Model, open_adapter
 from rlvr.model.adapters import TRAINABLE_WITHOUT_VLLM, base_model_of, read_config
+from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import flag
 

@@ -11,9 +11,8 @@ from safetensors import SafetensorError
 from transformers import PrinterCallback
 
 from rlvr import hardware
-from rlvr.console import warn
-from rlvr.errors import UserError, is_out_of_memory
 from rlvr.files import Json
+from rlvr.notices import UserError, is_out_of_memory, warn
 from rlvr.settings.trl import OPTIMISER, normalised
 from rlvr.training.backends import Policy
 from rlvr.training.plan import Plan

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rlvr.commands.run import _evaluate
-from rlvr.errors import Interrupted
+from rlvr.notices import Interrupted
 from rlvr.processes import ChildFailed, run_in_subprocess
 
 ABORTS_AT_EXIT = """
@@ -22,7 +22,7 @@ atexit.register(os.abort)
 TRAIN_PY = """
 import sys, unsloth
 from rlvr.cli import with_flags
-from rlvr.errors import Interrupted
+from rlvr.notices import Interrupted
 
 def train(**flags):
     {work}

@@ -41,7 +41,7 @@ def test_a_slow_check_shows_its_progress(monkeypatch, capsys):
     from rlvr.data.overlap import leaked_problems
     from rlvr.types import Problem, Splits
 
-    monkeypatch.setattr("rlvr.console.LOG_EVERY_SECONDS", 0)
+    monkeypatch.setattr("rlvr.notices.LOG_EVERY_SECONDS", 0)
     leaked_problems([Problem(CLEAN)], Splits((Problem(LEAKED),) * 2, (Problem("Why?"),), ()))
     shown = capsys.readouterr().err
     assert "Indexing the test problems: 1/1" in shown

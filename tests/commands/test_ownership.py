@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from rlvr.errors import UserError
 from rlvr.model.adapters import WEIGHTS, adapter_digest
+from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.training import checkpoints
 from tests import tiny

@@ -4,7 +4,7 @@ import pytest
 
 from rlvr.data.choices import letter, load_questions
 from rlvr.data.readers.csv import csv_rows
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 MMLU = Path(__file__).parents[3] / "shared" / "data" / "mmlu"
 NUMBERS, BLOOD, WORDS = ["1", "2", "3", "4"], ["B", "A", "AB", "O"], ["w", "x", "y", "z"]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from rlvr.data import Layout, load_test
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.types import Problem
 
 

@@ -7,7 +7,7 @@ from rlvr.data import load_test
 from rlvr.data.readers import read_records, text
 from rlvr.data.readers.csv import csv_rows
 from rlvr.data.readers.text import ReadOptions
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 PAIRS = [
     ("Zoë has 3 pens, and buys 4.\nHow many?", "7"),

@@ -9,7 +9,7 @@ import pytest
 
 from rlvr.data import load_splits
 from rlvr.data.builtin.reasoning_gym import REFUSED, distinct_puzzles, open_generator
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards.verifiers.reasoning_gym import REPLACED_SCORERS, generated_verifier
 from rlvr.types import Rollout
 

@@ -7,7 +7,7 @@ import pytest
 
 from rlvr.data import load_splits, load_test
 from rlvr.data.readers import hub
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 CARD = """---
 configs:

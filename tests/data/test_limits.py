@@ -8,7 +8,7 @@ from rlvr.data.pairs import read_pairs
 from rlvr.data.readers import read_records, text
 from rlvr.data.readers.text import ReadOptions
 from rlvr.data.records import PROMPT_CHARACTERS
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.jsonl.gz"])

@@ -8,7 +8,7 @@ import pytest
 from rlvr.data import Layout, RowsInMemory, load_graded, load_splits, load_test
 from rlvr.data.choices import load_questions
 from rlvr.data.columns import Template
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 
 def sides(splits):

@@ -7,7 +7,7 @@ import pytest
 from rlvr.data import load_splits
 from rlvr.data.overlap import corpus, find_overlap
 from rlvr.data.overlap.corpus import Document, read_corpus
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 GSM8K = Path(__file__).parents[3] / "shared" / "data" / "gsm8k"
 ITEM = (

@@ -10,7 +10,7 @@ from rlvr.data import load_test
 from rlvr.data.overlap.corpus import read_corpus
 from rlvr.data.readers import read_records
 from rlvr.data.readers.text import ReadOptions
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck), max_examples=150

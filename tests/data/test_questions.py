@@ -6,7 +6,7 @@ import pytest
 
 from rlvr.data import Layout, RowsInMemory, load_test
 from rlvr.data.columns import Template
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards.custom.binding import gold_cell
 
 PLAIN = {"question": "How many?", "answer": 3}

@@ -9,7 +9,7 @@ from rlvr.data import RowsInMemory, load_splits, load_test
 from rlvr.data.choices import load_questions
 from rlvr.data.pairs import read_pairs
 from rlvr.data.tables import read_text
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 CONTAINERS = [list, iter, datasets.Dataset.from_list, pandas.DataFrame]
 CHOICE = {"question": "2 + 2?", "choices": [3, 4], "answer": 4}

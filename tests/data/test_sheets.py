@@ -8,7 +8,7 @@ from rlvr.data import Layout, load_splits, load_test
 from rlvr.data.columns import Template
 from rlvr.data.overlap.corpus import read_corpus
 from rlvr.data.readers import text
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 HEADER = ["question", "answer"]
 

@@ -11,7 +11,7 @@ from rlvr.data.pairs import read_pairs
 from rlvr.data.readers import read_records
 from rlvr.data.readers.text import ReadOptions
 from rlvr.data.tables import read_text
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 
 def pairs(path, **layout):

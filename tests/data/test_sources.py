@@ -5,8 +5,8 @@ import pytest
 
 from rlvr.data import Layout, load_splits, load_test
 from rlvr.data.columns import Template
-from rlvr.errors import UserError
 from rlvr.jobs.resolve import layered
+from rlvr.notices import UserError
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 

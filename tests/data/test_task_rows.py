@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.settings.fields import Settings
 from rlvr.task import splits_of
 from tests import tiny

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from rlvr.data.readers import text
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 
 def read(path, encoding=None):

@@ -4,7 +4,7 @@ import pytest
 
 from rlvr.environments.calculator import calculator
 from rlvr.environments.tools import python_in
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.sandbox import Sandbox, SandboxLimits
 from rlvr.settings.fields import Settings
 from rlvr.task import Consent, open_environment

@@ -8,8 +8,8 @@ from scipy.stats import binomtest
 
 from rlvr.commands.judge import kappa, named_alike, share, summarise_verdicts
 from rlvr.data.pairs import Pair, read_pairs
-from rlvr.errors import UserError
 from rlvr.evaluation.judge import final_verdict, judge_pairs, weigh
+from rlvr.notices import UserError
 from tests.tiny import write_rows
 
 ROW = {"input": "Q", "output_1": "x", "output_2": "y", "label": 1}

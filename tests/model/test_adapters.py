@@ -8,13 +8,13 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from rlvr.errors import UserError
 from rlvr.files import read_json, write_json
 from rlvr.model import Decoding, Query, Request, adapters, open_adapter, open_model
 from rlvr.model.adapters import CONFIG, WEIGHTS, adapter_digest
 from rlvr.model.merge import merge
 from rlvr.model.transformers.engine import TransformersEngine
 from rlvr.model.vllm import VllmEngine
+from rlvr.notices import UserError
 from rlvr.settings.fields import ModelSettings
 from rlvr.training.start import open_start
 from tests import tiny

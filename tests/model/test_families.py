@@ -8,12 +8,12 @@ import transformers
 from peft import LoraConfig, get_peft_model
 
 from rlvr import hardware
-from rlvr.errors import UserError
 from rlvr.model import Query, evaluation_backend, open_adapter, open_model
 from rlvr.model.lora_targets import describe_targets, lora_targets
 from rlvr.model.merge import merge
 from rlvr.model.transformers.engine import TransformersEngine
 from rlvr.model.vllm import VllmEngine
+from rlvr.notices import UserError
 from rlvr.prompt import is_chat_model
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import ModelSettings

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from rlvr.errors import UserError
 from rlvr.model import open_model
+from rlvr.notices import UserError
 from rlvr.settings.fields import ModelSettings
 
 NAME, COMMIT = "owner/tiny", "c0" * 20

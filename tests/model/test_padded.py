@@ -7,10 +7,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from rlvr.errors import UserError
 from rlvr.model import Decoding, Query, Request, open_model
 from rlvr.model.transformers import padded
 from rlvr.model.transformers.engine import TransformersEngine, load_network, log_probabilities
+from rlvr.notices import UserError
 from rlvr.settings.fields import ModelSettings
 from tests import families, tiny
 

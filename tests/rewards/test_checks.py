@@ -12,7 +12,7 @@ import pytest
 
 import rlvr as library
 from rlvr.environments.tools import Tool
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards.custom import guarded, user_function
 from rlvr.settings.fields import TaskSettings
 from rlvr.task import Consent, open_environment, open_verifier, try_out

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards import check_golds, load_verifier
 
 CHOICE = load_verifier("choice")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards.verifiers.code import Exercise, code_verifier, find_code
 
 HUMANEVAL = Path(__file__).parents[3] / "shared/data/humaneval/HumanEval.jsonl.gz"

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import pytest
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards import check_golds
 from rlvr.sandbox.calls import Exchange
 from rlvr.settings.fields import GradeSettings

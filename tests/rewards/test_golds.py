@@ -2,7 +2,7 @@
 
 import pytest
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards import canonical, check_golds, is_correct, load_verifier
 
 VALUES = [

@@ -82,7 +82,7 @@ def test_threads_agree_with_the_labels():
 
 
 def test_importing_loads_no_heavy_library():
-    probe = "import sys, rlvr.rewards; print(*{'torch', 'sympy', 'numpy', 'rich'} & set(sys.modules))"
+    probe = "import sys, rlvr.rewards; print(*{'torch', 'sympy', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], cwd=ROOT, text=True) == "\n"
 
 

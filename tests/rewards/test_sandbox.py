@@ -11,7 +11,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.sandbox import MIB, Sandbox, SandboxError, SandboxLimits, open_sandbox
 from rlvr.sandbox.calls import LINK
 

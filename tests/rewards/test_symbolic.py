@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards import load_verifier
 from rlvr.rewards.verifiers.math import math_verifier
 

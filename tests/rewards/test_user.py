@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from rlvr.errors import UserError
 from rlvr.files import file_digest
+from rlvr.notices import UserError
 from rlvr.rewards import check_golds, load_reward, load_verifier
 from rlvr.types import Problem, Rollout, Score
 

@@ -3,7 +3,7 @@
 import pytest
 from trl import GRPOConfig
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.training.stages.grpo import check_kept
 
 

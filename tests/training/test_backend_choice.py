@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rlvr import hardware
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.settings.fields import ModelSettings
 from rlvr.training.backends import choose_backend
 

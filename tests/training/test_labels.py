@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from rlvr.environments.custom import CustomEnvironment
-from rlvr.errors import UserError
 from rlvr.files import write_json
+from rlvr.notices import UserError
 from rlvr.rewards import load_verifier
 from rlvr.rewards.verifier import CallOptions
 from rlvr.runs.folder import Run

@@ -10,7 +10,6 @@ from transformers import AutoModelForCausalLM
 
 from rlvr import scripting
 from rlvr.cli import main
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import Probed
 from rlvr.files import read_json, read_rows, write_json
 from rlvr.jobs.options import TrainOptions
@@ -19,6 +18,7 @@ from rlvr.jobs.resolve import resolve
 from rlvr.model import open_adapter
 from rlvr.model.adapters import CONFIG, WEIGHTS, adapter_digest
 from rlvr.model.transformers.engine import TransformersEngine
+from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.training.backends import transformers
 from rlvr.training.sampler_check import StaleWeightCheck

@@ -9,9 +9,9 @@ import pytest
 import torch
 from trl import GRPOConfig
 
-from rlvr.errors import UserError
 from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.resolve import resolve
+from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.settings import trl
 from rlvr.settings.fields import Settings, build

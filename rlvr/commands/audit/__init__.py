@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 from rlvr.commands.audit import controls, headline, memorisation, other_data, sharpening
 from rlvr.commands.audit.evidence import Evidence, Finding, not_run
-from rlvr.console import note
-from rlvr.errors import UserError, is_out_of_memory
 from rlvr.evaluation.arms import Budget, OutOfTime
 from rlvr.jobs.inputs import open_task, open_tuned, open_weights
 from rlvr.jobs.options import AuditOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.jobs.saving import save
 from rlvr.model.adapters import DeadAdapter
+from rlvr.notices import UserError, is_out_of_memory, note
 from rlvr.runs.figures import Audit, AuditCheck
 
 

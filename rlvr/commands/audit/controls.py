@@ -7,8 +7,6 @@ from typing import NamedTuple
 from rlvr import hardware
 from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, lift_text, not_run, remainder_verdict
 from rlvr.commands.train import train_job
-from rlvr.console import note
-from rlvr.errors import UserError
 from rlvr.evaluation.baseline import sample_base
 from rlvr.evaluation.lift import solve_greedily, solved
 from rlvr.files import Json, digest, write_json
@@ -19,6 +17,7 @@ from rlvr.jobs.problems import READING, check_trusted, to_train_on
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import open_adapter
 from rlvr.model.adapters import DeadAdapter
+from rlvr.notices import UserError, note
 from rlvr.reporting.metrics import points
 from rlvr.runs.folder import Run
 from rlvr.runs.records import RunRecord

@@ -12,10 +12,9 @@ from rlvr.commands.audit.evidence import (
     not_run,
     remainder_verdict,
 )
-from rlvr.console import note
-from rlvr.errors import UserError
 from rlvr.evaluation.baseline import OWN_PROMPT, candidate_prompts, try_prompts
 from rlvr.evaluation.lift import evaluate_rows, lift_within, paired, solve_greedily, solved
+from rlvr.notices import UserError, note
 from rlvr.reporting.metrics import p_value, percent, points
 from rlvr.reporting.wording import ONE_SEED, verdict
 from rlvr.runs.results import was_cut_off

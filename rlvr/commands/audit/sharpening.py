@@ -8,14 +8,13 @@ from statistics import fmean
 from rlvr import hardware
 from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, is_mostly_gone
 from rlvr.commands.passk import draw
-from rlvr.console import note
 from rlvr.data.selection import clusters_of, spread
-from rlvr.errors import UserError
 from rlvr.evaluation.arms import OutOfTime
 from rlvr.evaluation.lift import paired, rows_by_problem
 from rlvr.jobs.options import AuditOptions
 from rlvr.jobs.resolve import Job
 from rlvr.model import evaluation_backend
+from rlvr.notices import UserError, note
 from rlvr.reporting.metrics import interval, percent
 from rlvr.runs.figures import ARMS, ArmName, Attempt
 from rlvr.types import Estimate

@@ -9,10 +9,8 @@ from typing import Any
 from rlvr.commands.compare.arms import Comparison, NamedArm, decode, growing_budgets, named_arms, open_arm, task_job
 from rlvr.commands.compare.endpoints import EndpointArm
 from rlvr.commands.compare.files import missing_completions, problems_in, read_file, shared_positions
-from rlvr.console import warn
 from rlvr.data.overlap import unseen
 from rlvr.data.selection import clusters_of, distinct
-from rlvr.errors import UserError
 from rlvr.evaluation.lift import arm_figures, every_pair
 from rlvr.files import Json, digest, replacing, write_json, write_rows
 from rlvr.jobs.inputs import cluster_column_of, open_grading, seen_by
@@ -20,6 +18,7 @@ from rlvr.jobs.options import CompareOptions, takes
 from rlvr.jobs.problems import RESTORE, kept_by
 from rlvr.jobs.resolve import configured
 from rlvr.jobs.saving import arguments
+from rlvr.notices import UserError, warn
 from rlvr.reporting.page import compare_page
 from rlvr.reporting.wording import comparison_cautions
 from rlvr.rewards import Verifier

@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Literal
 
 from rlvr.commands.evaluate import larger_budgets
-from rlvr.console import note
 from rlvr.data import RowsInMemory
 from rlvr.data.tables import is_hub_id
-from rlvr.errors import UserError
 from rlvr.files import Json, digest
 from rlvr.jobs.inputs import open_base, open_own_tools, open_prompter, open_run_start, open_tuned, open_weights
 from rlvr.jobs.options import CompareOptions, EvalOptions
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import evaluation_backend, open_model
 from rlvr.model.adapters import CONFIG, base_model_of
+from rlvr.notices import UserError, note
 from rlvr.rewards import Verifier
 from rlvr.rollout import Arm, rollout
 from rlvr.runs.folder import Run

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from rlvr.commands.compare.arms import Comparison, ModelArm, NamedArm
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError
 from rlvr.prompt import until_stop
 from rlvr.rewards.answers.thinking import in_think_tags
 from rlvr.runs.results import WITHOUT_RUN

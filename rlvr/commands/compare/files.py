@@ -13,9 +13,9 @@ from rlvr.commands.compare.arms import Comparison, NamedArm
 from rlvr.data import Layout, load_graded
 from rlvr.data.chat import FINISH_COLUMNS, cut_off_in
 from rlvr.data.records import Record, column_key
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.nested import path_to
+from rlvr.notices import UserError
 from rlvr.rewards import Verifier
 from rlvr.rewards.answers.thinking import in_think_tags
 from rlvr.rewards.custom.binding import unshared

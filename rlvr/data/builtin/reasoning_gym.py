@@ -23,13 +23,12 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from rlvr.console import note, track
 from rlvr.data.builtin import reasoning_gym_child
 from rlvr.data.columns import Layout
 from rlvr.data.records import Record
 from rlvr.data.splits import hold_out_test
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError, note, track
 from rlvr.types import Origin, Problem, Splits
 
 LIBRARY, VERSION = "reasoning-gym", "0.1.25"

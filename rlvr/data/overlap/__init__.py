@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
-from rlvr.console import track
 from rlvr.data.overlap.corpus import Document
 from rlvr.data.overlap.words import OPERATORS, RUN, TextWords
-from rlvr.errors import UserError
+from rlvr.notices import UserError, track
 from rlvr.types import Problem, Span, Splits
 
 OverlapKind = Literal["exact", "copy", "numbers changed", "partial"]

@@ -13,7 +13,7 @@ from rlvr.data.readers.excel import sheet_rows
 from rlvr.data.readers.folders import visible_files
 from rlvr.data.readers.text import ReadOptions, open_text
 from rlvr.data.records import strings_in
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 CHUNK_CHARACTERS = 2**18
 SHARED_CHARACTERS = 2**15

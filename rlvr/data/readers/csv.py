@@ -11,10 +11,9 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlvr.console import note
 from rlvr.data.readers.text import FILE_BYTES, ReadOptions, open_text
 from rlvr.data.records import Record, column_key, count_known
-from rlvr.errors import UserError
+from rlvr.notices import UserError, note
 
 TOP_ROWS = 30
 """The header is among this many rows."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from rlvr.data.readers.csv import TOP_ROWS, GridRow, count_filled, grid_records
 from rlvr.data.readers.text import ReadOptions, check_size, choose_tables, open_bytes
 from rlvr.data.records import NumberText, Record, UnclearCell, count_known
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 _RETYPE = "Format the column as Text, and type the value again."
 _SHEET_ROWS = 2**20

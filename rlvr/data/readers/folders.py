@@ -11,7 +11,7 @@ from pathlib import Path
 from rlvr.data.readers import format_of
 from rlvr.data.readers.text import note_unread
 from rlvr.data.splits import SPLIT_NAMES, lone_split
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 _METADATA = "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"
 

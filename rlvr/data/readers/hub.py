@@ -8,7 +8,7 @@ from typing import Any
 
 from rlvr.data.readers.parquet import BATCH_ROWS, arrow_records
 from rlvr.data.records import Record
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 PROBE_SECONDS = 8
 _MOST_COLUMNS = 2**14

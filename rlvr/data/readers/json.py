@@ -11,7 +11,7 @@ from typing import Any
 from rlvr.data.readers.text import ReadOptions, check_file_size, choose_tables, open_text
 from rlvr.data.records import NumberText, Record, count_known
 from rlvr.data.splits import splits_named
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 _MOST_LEVELS = 50
 _NOT_SPACE = re.compile(r"\S")

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlvr.data.readers.text import ReadOptions, check_size, open_bytes
 from rlvr.data.records import NumberText, Record, as_field
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 
 BATCH_ROWS = 256
 

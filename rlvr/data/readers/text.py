@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
-from rlvr.console import note
 from rlvr.data.splits import splits_named
-from rlvr.errors import UserError
+from rlvr.notices import UserError, note
 
 # These are far above real use. A file past them is refused before it can exhaust memory.
 FILE_BYTES = 2**30

@@ -13,13 +13,12 @@ from transformers import BitsAndBytesConfig, GenerationConfig
 from transformers.utils import logging
 
 from rlvr import hardware
-from rlvr.console import note, stderr
-from rlvr.errors import UserError
 from rlvr.model import Decoding, Generator, Query, Request, Sample
 from rlvr.model.adapters import USE_RESIZED, Adapter
 from rlvr.model.source import Model
 from rlvr.model.transformers import batching, cpu_linear, padded, tree
 from rlvr.model.transformers.sampling import Completion
+from rlvr.notices import UserError, note, stderr
 
 SCORE_NODES = 1024
 _NOISE = re.compile("dropout|pdrop|layerdrop|jitter")

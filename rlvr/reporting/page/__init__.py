@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlvr.console import printable
 from rlvr.data.selection import values_in
 from rlvr.files import Json
+from rlvr.notices import printable
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import between, interval, p_value, percent, points
 from rlvr.reporting.page import charts, run_report

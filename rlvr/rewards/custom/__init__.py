@@ -27,8 +27,8 @@ from types import CodeType, ModuleType
 from typing import Any
 from urllib.parse import quote
 
-from rlvr.errors import UserError
 from rlvr.files import digest, file_digest
+from rlvr.notices import UserError
 from rlvr.rewards.verifier import file_part, function_part
 from rlvr.types import Failure
 

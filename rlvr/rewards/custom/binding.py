@@ -14,9 +14,9 @@ from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
 
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.nested import value_at
+from rlvr.notices import UserError
 from rlvr.rewards.custom import UserFunction, guarded, redacted_repr, timed_out
 from rlvr.rewards.custom.concurrency import in_order, is_async
 from rlvr.rewards.verifier import CallOptions

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards.verifier import CallOptions, Verifier
 from rlvr.rewards.verifiers.choice import CHOICE
 from rlvr.rewards.verifiers.custom import user_verifier

@@ -15,7 +15,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError, note, warn
 from rlvr.rewards.answers import locate
 from rlvr.rewards.custom import UserFunction, guarded, redacted_repr, timed_out, user_function
 from rlvr.rewards.custom.binding import Binding, Columns, TrlCall, bind, gold_cell, is_for_trl
@@ -68,8 +68,6 @@ def user_verifier(given: object, call_options: CallOptions) -> Verifier:
 
 def load_reward(given: object, call_options: CallOptions | None = None, weight: float = 1.0) -> Shaping:
     """An extra reward. If it keeps failing the run stops, because the model would learn from a made-up score."""
-    from rlvr.console import warn  # Rich is slow to import, and scoring does not need it
-
     user = user_function(given, "reward")
     call_options = call_options or CallOptions()
     call = _open_call(user, call_options, verifier=False)
@@ -180,8 +178,6 @@ def _open_call(user: UserFunction, options: CallOptions, *, verifier: bool) -> B
     Some functions want the gold as "72" and others as 72. Each gets the documented form, unless it then scores a right
     answer no higher than a wrong one, and does tell them apart with another form.
     """
-    from rlvr.console import note, warn  # Rich is slow to import, and scoring does not need it
-
     columns = Columns(options.problems)
     probed = [each for each in options.problems if each.answer][:_PROBED_GOLDS]
     usual: Binding | TrlCall

@@ -8,11 +8,10 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from rlvr import hardware
-from rlvr.console import note
-from rlvr.errors import UserError
 from rlvr.files import Json, read_json
 from rlvr.model import Generator, Model, evaluation_backend
 from rlvr.model.source import find_model, precision
+from rlvr.notices import UserError, note
 from rlvr.settings.fields import ModelSettings
 
 UNSLOTH_TYPES = ("llama", "mistral", "qwen2", "qwen3")

@@ -16,10 +16,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from rlvr import hardware
-from rlvr.errors import UserError
 from rlvr.files import Json
 from rlvr.model import Decoding, Generator, Request, Sample
 from rlvr.model.vllm import GpuLimits, lora_rank, sample_of, sampling_fields, start_with_retries
+from rlvr.notices import UserError
 from rlvr.settings.trl import normalised
 from rlvr.training.backends import Policy
 from rlvr.training.plan import Plan

@@ -11,9 +11,8 @@ from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
 from rlvr import hardware
-from rlvr.console import duration, note
-from rlvr.errors import UserError
 from rlvr.files import Json, write_rows
+from rlvr.notices import UserError, duration, note
 from rlvr.processes import on_stop_signal
 from rlvr.runs.folder import Run
 from rlvr.runs.records import StepRecord

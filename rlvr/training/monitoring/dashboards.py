@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rlvr import hardware
-from rlvr.console import note
-from rlvr.errors import UserError
 from rlvr.files import read_json, write_json
+from rlvr.notices import UserError, note
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import Settings, plain
 

@@ -9,9 +9,8 @@ The stages import Transformers, so open the back end before importing one.
 from collections.abc import Callable
 
 from rlvr import hardware
-from rlvr.console import note
-from rlvr.errors import Interrupted
 from rlvr.model.lora_targets import describe_targets
+from rlvr.notices import Interrupted, note
 from rlvr.runs.folder import Run
 from rlvr.training import round_trip
 from rlvr.training.backends import Policy, open_backend

@@ -12,9 +12,8 @@ from accelerate.utils import gather_object
 from peft import load_peft_weights, set_peft_model_state_dict
 
 from rlvr import hardware
-from rlvr.console import note, warn
-from rlvr.errors import UserError
 from rlvr.files import Json
+from rlvr.notices import UserError, note, warn
 from rlvr.rewards.verifier import in_use
 from rlvr.runs.folder import SEAL, Run
 from rlvr.runs.records import StepRecord, flags_in

@@ -13,10 +13,10 @@ from datasets import Dataset
 from transformers import TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
-from rlvr.console import note
 from rlvr.files import Json, digest
 from rlvr.model import Query
 from rlvr.model.transformers.engine import log_probabilities
+from rlvr.notices import note
 from rlvr.rewards.verifier import in_use
 from rlvr.runs.folder import Run
 from rlvr.runs.records import StepRecord

@@ -12,12 +12,12 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 from rlvr import cli
-from rlvr.errors import UserError
 from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.plans import prepare
 from rlvr.jobs.resolve import resolve
 from rlvr.model.lora_targets import lora_targets
 from rlvr.model.vllm import VllmEngine
+from rlvr.notices import UserError
 from rlvr.training.backends.unsloth import ScoresLeftPacked
 from rlvr.training.rollouts import Rollouts
 from rlvr.training.stages.grpo import open_trainer

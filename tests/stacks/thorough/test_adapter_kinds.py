@@ -2,11 +2,11 @@
 
 import pytest
 
-from rlvr.errors import UserError
 from rlvr.model import open_adapter
 from rlvr.model.merge import merge
 from rlvr.model.transformers.engine import TransformersEngine
 from rlvr.model.vllm import VllmEngine
+from rlvr.notices import UserError
 from tests import tiny
 from tests.model.test_adapters import IDS, TOKENS, by_hand, edit, opened, scores
 

@@ -12,10 +12,10 @@ from vllm.config.model import _FLOAT16_NOT_SUPPORTED_MODELS
 from vllm.model_executor.layers.fused_moe import layer
 from vllm.model_executor.models import registry
 
-from rlvr.errors import UserError
 from rlvr.model import close_engine
 from rlvr.model.source import OVERFLOW_FLOAT16
 from rlvr.model.vllm import VllmEngine
+from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from tests import families
 

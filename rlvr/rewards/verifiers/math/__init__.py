@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from rlvr.errors import UserError
+from rlvr.notices import UserError
 from rlvr.rewards.answers import MAX_PHRASE, locate
 from rlvr.rewards.verifier import Verifier
 from rlvr.rewards.verifiers.math.notation import mathematics

@@ -1,4 +1,4 @@
-"""Notes, warnings and progress. All of it goes to stderr, so stdout holds only results."""
+"""What the user is told on the way: errors, warnings, notes and progress. Stdout holds only results."""
 
 import os
 import re
@@ -14,9 +14,35 @@ T = TypeVar("T")
 LOG_EVERY_SECONDS = 15
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+CACHE_TOO_SMALL = ("no available memory", "kv cache is needed")
+"""How vLLM says that its share of the GPU leaves no room for sequences."""
+_MEMORY_SIGNS = (
+    "out of memory",
+    "can't allocate memory",
+    "cublas_status_alloc_failed",
+    "free memory on device",
+    *CACHE_TOO_SMALL,
+)
 _FIRST_RANK = os.environ.get("RANK", "0") == "0"
 
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=not _FIRST_RANK)
+
+
+class UserError(Exception):
+    """A mistake the user can fix. The message names the cause and the fix; the command exits 2."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work, and what was done is saved."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """By the message, since vLLM and Unsloth raise torch's error again as a ValueError or RuntimeError."""
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _MEMORY_SIGNS)
 
 
 def printable(text: str) -> str:
