@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from rlvr.data import RowsInMemory, load_test
@@ -23,31 +21,6 @@ def test_so_is_a_file_for_multiple_choice(write, monkeypatch):
     monkeypatch.setattr(text, "FILE_BYTES", 50)
     with pytest.raises(UserError, match="more than the limit of 50 bytes"):
         load_questions(str(write("a.csv", "Which?,one,two,A\n" * 9)), "test")
-
-
-def test_so_is_a_parquet_file(write, monkeypatch):
-    monkeypatch.setattr(text, "FILE_BYTES", 50_000)
-    path = write("a.parquet", [{"question": "x" * 100_000, "answer": 1}])
-    assert path.stat().st_size < 50_000
-    with pytest.raises(UserError, match="more than the limit of 50,000 bytes"):
-        next(read_records(path, ReadOptions()))
-
-
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.json", "wrapped.json", "a.parquet"])
-def test_rows_may_reach_the_limit_but_not_pass_it(write, monkeypatch, name):
-    def count(size):
-        rows = [{"question": "a\n{\nb", "answer": 1, "turns": [{"n": 1}, {"n": 2}]}] * size
-        content = {
-            "a.csv": "question,answer\n" + '"a\nb\nc",1\n' * size,
-            "a.json": json.dumps(rows, indent=1),
-            "wrapped.json": json.dumps({"data": rows}),
-        }
-        return len(load_test(str(write(name, content.get(name, rows)))).test)
-
-    monkeypatch.setattr(text, "ROWS", 5)
-    assert count(5) == 5
-    with pytest.raises(UserError, match="or 5 rows"):
-        count(6)
 
 
 LONG = "x" * PROMPT_CHARACTERS

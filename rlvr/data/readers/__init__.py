@@ -10,7 +10,7 @@ from rlvr.data.readers.csv import csv_records
 from rlvr.data.readers.excel import sheet_records
 from rlvr.data.readers.json import json_records
 from rlvr.data.readers.parquet import parquet_records
-from rlvr.data.readers.text import ReadOptions, check_file_size, check_size, open_bytes
+from rlvr.data.readers.text import ReadOptions, check_file_size, open_bytes
 from rlvr.data.records import Record
 
 FORMATS = {
@@ -26,10 +26,7 @@ def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
     if not options.any_size:
         check_file_size(path)
     reader, _ = FORMATS[format_of(path) or _format_of_unnamed(path)]
-    for number, record in enumerate(reader(path, options), 1):
-        if not options.any_size:
-            check_size(path, rows=number)
-        yield record
+    yield from reader(path, options)
 
 
 def format_of(path: Path) -> str | None:

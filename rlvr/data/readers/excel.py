@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from rlvr.data.readers.csv import TOP_ROWS, GridRow, count_filled, grid_records
-from rlvr.data.readers.text import ReadOptions, check_size, choose_tables, open_bytes
+from rlvr.data.readers.text import ReadOptions, choose_tables, open_bytes
 from rlvr.data.records import NumberText, Record, UnclearCell, count_known
 from rlvr.notices import UserError
 
 _RETYPE = "Format the column as Text, and type the value again."
-_SHEET_ROWS = 2**20
 _DIGITS = 15
 """Excel keeps this many digits of a number."""
 
@@ -49,7 +48,6 @@ def _open_sheets(path: Path) -> Iterator[dict[str, Any]]:
     with open_bytes(path) as file:
         try:
             archive = zipfile.ZipFile(file)
-            check_size(path, sum(member.file_size for member in archive.infolist()))
             # XlsxWriter, which pandas uses, saves 0 for every formula and asks Excel to calculate on opening.
             uncalculated = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
             for name in archive.namelist():
@@ -76,8 +74,6 @@ def _open_sheets(path: Path) -> Iterator[dict[str, Any]]:
 def _rows(path: Path, sheet: Any) -> Iterator[GridRow]:
     sheet.reset_dimensions()  # Some programs declare a smaller size than they write.
     for number, row in enumerate(sheet.rows, 1):
-        if number > _SHEET_ROWS:
-            raise ValueError(f"a sheet has more than {_SHEET_ROWS:,} rows")
         cells = [_cell(cell) for cell in row]
         while cells and not cells[-1]:
             cells.pop()

@@ -14,9 +14,8 @@ from typing import BinaryIO, TextIO, cast
 from rlvr.data.splits import splits_named
 from rlvr.notices import UserError, note
 
-# These are far above real use. A file past them is refused before it can exhaust memory.
 FILE_BYTES = 2**30
-ROWS = 5_000_000
+"""This is far above real use. A larger file is refused before it can exhaust memory."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class ReadOptions:
     part: str = ""
     """The sheet of a workbook, or the list in a JSON object, to read."""
     any_size: bool = False
-    """Lifts the limits on size, for a caller that does not keep the rows."""
+    """Lifts the limit on size, for a caller that does not keep the rows."""
 
 
 @contextmanager
@@ -64,16 +63,12 @@ def open_text(path: Path, encoding: str | None = None, newline: str | None = Non
             ) from error
 
 
-def check_size(path: Path, size: int = 0, rows: int = 0) -> None:
-    if size > FILE_BYTES or rows > ROWS:
-        raise UserError(f"{path} holds more than the limit of {FILE_BYTES:,} bytes or {ROWS:,} rows. Use a part of it.")
-
-
 def check_file_size(path: Path) -> None:
     """A gzip file is measured unpacked, but only as far as the limit."""
     with open_bytes(path) as file:
         file.seek(FILE_BYTES)
-        check_size(path, FILE_BYTES + len(file.read(1)))
+        if file.read(1):
+            raise UserError(f"{path} holds more than the limit of {FILE_BYTES:,} bytes. Use a part of it.")
 
 
 def choose_tables(path: Path, noun: str, names: Collection[str], known: dict[str, int], part: str) -> dict[str, str]:
