@@ -5,11 +5,11 @@ from typing import Literal
 
 from benchmarks.random_model import INSTRUCTION
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.resolve import resolve
 from rlvr.settings.fields import Preset, Settings, Strict, Switch, build
 from rlvr.settings.presets import PRESETS, preset_name
+from rlvr.types import Json
 
 Part = Literal["decode", "scale", "train", "verify", "choice"]
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import rlvr.rewards
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.notices import UserError
 from rlvr.rewards import Verifier, load_verifier
 from rlvr.rewards.custom import function_in
@@ -21,6 +20,7 @@ from rlvr.rewards.verifier import IN_USE
 from rlvr.runs.folder import DEFAULT, Run
 from rlvr.settings.fields import Settings
 from rlvr.settings.presets import PRESETS, preset_name
+from rlvr.types import Json
 
 ON_GPU = bool(hardware.gpus())
 

@@ -10,7 +10,6 @@ from typing import Any, TextIO
 
 from rlvr.notices import UserError
 
-Json = dict[str, Any]
 Stamps = dict[Path, tuple[int, ...]]
 
 _RESTORE = "Restore it from a copy, or delete it and repeat the command that wrote it."
@@ -47,7 +46,7 @@ def write_rows(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 @contextmanager
-def appending(path: Path) -> Iterator[Callable[[Json], object]]:
+def appending(path: Path) -> Iterator[Callable[[dict[str, Any]], object]]:
     """Add rows to a log, each in one write. The line break leads, so a line that a kill cut short spoils no other."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
@@ -68,16 +67,16 @@ def read_appended(path: Path, *fields: str) -> Iterator[tuple[Any, ...]]:
             yield values
 
 
-def read_json(path: Path, fix: str = _RESTORE) -> Json:
+def read_json(path: Path, fix: str = _RESTORE) -> dict[str, Any]:
     return _parse(path.read_bytes(), str(path), fix)
 
 
-def read_rows(path: Path) -> list[Json]:
+def read_rows(path: Path) -> list[dict[str, Any]]:
     with path.open("rb") as file:
         return [_parse(line, f"{path}, line {number},") for number, line in enumerate(file, 1) if line.strip()]
 
 
-def read_whole_rows(path: Path) -> list[Json]:
+def read_whole_rows(path: Path) -> list[dict[str, Any]]:
     """The rows before the first damaged one."""
     rows = []
     with path.open("rb") as file, suppress(UserError):
@@ -86,7 +85,7 @@ def read_whole_rows(path: Path) -> list[Json]:
     return rows
 
 
-def _parse(content: bytes, where: str, fix: str = _RESTORE) -> Json:
+def _parse(content: bytes, where: str, fix: str = _RESTORE) -> dict[str, Any]:
     try:
         value = json.loads(content)
     except ValueError:

@@ -15,7 +15,6 @@ from rlvr.data.chat import transcripts_in
 from rlvr.data.selection import spread
 from rlvr.environments import syntax
 from rlvr.environments.syntax import END_OF_CALL, SLOT, CallSyntax
-from rlvr.files import Json
 from rlvr.model import Decoding, Model
 from rlvr.notices import UserError, note
 from rlvr.rewards import Verifier
@@ -23,7 +22,7 @@ from rlvr.rewards.answers.thinking import OWN_MARK, in_think_tags, is_marker, le
 from rlvr.rewards.format import CLOSING_TAG, END_OF_FUNCTION, FORMATS, Format
 from rlvr.runs.records import Prompt
 from rlvr.settings.fields import TaskSettings
-from rlvr.types import Finish, Message, Problem, Rollout, Tokens
+from rlvr.types import Finish, Json, Message, Problem, Rollout, Tokens
 
 _PLAIN = (
     "{% for m in messages %}"

@@ -8,7 +8,7 @@ from functools import partial
 from rlvr.environments import Environment
 from rlvr.model import Adapter, Decoding, Generator, Request, Sample
 from rlvr.prompt import Prompter
-from rlvr.rewards.custom.concurrency import in_order
+from rlvr.rewards.custom import in_order
 from rlvr.types import Message, Problem, Rollout, set_by_set
 
 

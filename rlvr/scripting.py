@@ -12,7 +12,7 @@ from typing import Any
 from rlvr.commands.evaluate import Evaluator, open_evaluator
 from rlvr.evaluation.arms import Probed
 from rlvr.experiment import settings_of
-from rlvr.files import Json, digest
+from rlvr.files import digest
 from rlvr.jobs import inputs
 from rlvr.jobs.options import EvalOptions, TrainOptions
 from rlvr.jobs.problems import read_source
@@ -25,7 +25,7 @@ from rlvr.rollout import Arm, rollout
 from rlvr.runs.folder import DEFAULT, Run
 from rlvr.settings.fields import build, plain
 from rlvr.task import Consent, open_environment, open_verifier
-from rlvr.types import Problem, Splits
+from rlvr.types import Json, Problem, Splits
 
 __all__ = ["open_evaluator", "pass_at_1", "script_model"]
 

@@ -16,7 +16,6 @@ from rlvr.environments import Environment
 from rlvr.environments.calculator import calculator
 from rlvr.environments.custom import CustomEnvironment
 from rlvr.environments.tools import Toolbox, python_in, tools_in
-from rlvr.files import Json
 from rlvr.model import Adapter, Model
 from rlvr.notices import UserError
 from rlvr.prompt import Prompter, design_prompt
@@ -32,7 +31,7 @@ from rlvr.rollout import Arm
 from rlvr.runs.records import Prompt
 from rlvr.sandbox import open_sandbox
 from rlvr.settings.fields import GradeSettings, Settings, TaskSettings, only, table_of
-from rlvr.types import Failure, Problem, Splits
+from rlvr.types import Failure, Json, Problem, Splits
 
 S = TypeVar("S", bound=GradeSettings)
 

@@ -8,6 +8,7 @@ from rlvr.files import digest
 
 T = TypeVar("T")
 Tokens = tuple[int, ...]
+Json = dict[str, Any]
 Message = dict[str, Any]
 Finish = Literal["stop", "length"]
 Span = tuple[int, int]

@@ -17,10 +17,10 @@ from rlvr.cli.exits import exit_on_error
 from rlvr.cli.help import EXAMPLES, GroupedHelp
 from rlvr.commands.ask import keep_asking
 from rlvr.commands.run import run_checkout
-from rlvr.files import Json
 from rlvr.jobs.resolve import configured
 from rlvr.processes import last_in_process
 from rlvr.reporting import terminal
+from rlvr.types import Json
 
 _FUNCTIONS = {name: "evaluate" if name == "eval" else name for name in EXAMPLES}
 COMMANDS = {name: getattr(import_module(f"rlvr.commands.{each}"), each) for name, each in _FUNCTIONS.items()}

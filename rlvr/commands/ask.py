@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlvr.files import Json
 from rlvr.jobs.answering import Answerer, open_answerer
 from rlvr.jobs.options import AskOptions, takes
 from rlvr.jobs.resolve import resolve
 from rlvr.notices import UserError, stderr, warn
-from rlvr.types import Problem
+from rlvr.types import Json, Problem
 
 
 @takes(AskOptions)

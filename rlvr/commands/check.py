@@ -6,7 +6,6 @@ from tempfile import TemporaryDirectory
 
 from rlvr import hardware
 from rlvr.commands.train import train
-from rlvr.files import Json
 from rlvr.jobs.options import RunOptions, TrainOptions, takes
 from rlvr.jobs.resolve import configured, resolve
 from rlvr.jobs.saving import command_line
@@ -16,6 +15,7 @@ from rlvr.notices import note
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import Role, Settings, build, only
 from rlvr.training.backends import choose_backend
+from rlvr.types import Json
 
 
 @takes(RunOptions)

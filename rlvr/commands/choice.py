@@ -10,15 +10,16 @@ from rlvr.data.choices import ChoiceQuestion, letter, load_questions
 from rlvr.data.selection import spread
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import paired, rows_by_problem
-from rlvr.files import Json, digest
+from rlvr.files import digest
 from rlvr.jobs.inputs import open_base, open_tuned, open_weights
 from rlvr.jobs.options import ChoiceOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.jobs.saving import save, saved_before
 from rlvr.model import Adapter, Query, shared_length
 from rlvr.notices import UserError, track
-from rlvr.runs.figures import ChoiceArm, ChoiceResult, lift_record
+from rlvr.runs.figures import ChoiceResult, lift_record
 from rlvr.task import source_of
+from rlvr.types import Json
 
 DOMINANT = 0.3
 """A letter dominates when it is predicted this much more often than it is right."""
@@ -131,7 +132,7 @@ def _question_text(question: ChoiceQuestion) -> str:
     return "\n".join([question.text.strip(), *options, "Answer:"])
 
 
-def _arm_figures(rows: Sequence[Json], arm: str) -> ChoiceArm:
+def _arm_figures(rows: Sequence[Json], arm: str) -> Json:
     subjects = defaultdict(list)
     for row in rows:
         subjects[row["subject"]].append(row[arm]["correct"])

@@ -6,14 +6,13 @@ from pathlib import Path
 from rlvr.data import BUILT_IN, load_test
 from rlvr.data.overlap import find_overlap, is_templated, split_documents
 from rlvr.data.overlap.corpus import read_corpus
-from rlvr.files import Json
 from rlvr.jobs.inputs import open_splits
 from rlvr.jobs.options import ContaminationOptions, takes
 from rlvr.jobs.problems import kept_by, on_own_problems
 from rlvr.jobs.resolve import resolve
 from rlvr.jobs.saving import save
 from rlvr.notices import UserError, track
-from rlvr.types import Splits
+from rlvr.types import Json, Splits
 
 
 @takes(ContaminationOptions)

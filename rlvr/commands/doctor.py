@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 from rlvr import hardware
 from rlvr.commands.evaluate import evaluate
 from rlvr.commands.train import train
-from rlvr.files import Json
 from rlvr.jobs.options import CodeConsent, DoctorOptions, takes
 from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import evaluation_backend, open_model
@@ -15,8 +14,9 @@ from rlvr.notices import UserError
 from rlvr.settings.fields import ModelSettings, Settings, only
 from rlvr.task import splits_of
 from rlvr.training.backends import choose_backend
-from rlvr.training.memory import check_weights_fit
+from rlvr.training.plan import check_weights_fit
 from rlvr.training.resuming import package_versions
+from rlvr.types import Json
 
 
 @takes(DoctorOptions)

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from rlvr.evaluation.arms import PROBE
 from rlvr.evaluation.seeds import pool, seeds_of
-from rlvr.files import Json, write_json
+from rlvr.files import write_json
 from rlvr.jobs.inputs import open_base, open_prompter, open_run_start, open_tuned
 from rlvr.jobs.options import AskOptions, ExportOptions, takes
 from rlvr.jobs.resolve import configured, resolve
@@ -26,7 +26,7 @@ from rlvr.runs.results import results_in
 from rlvr.serving.gguf import GGUF_MARK, find_converter, write_gguf
 from rlvr.serving.templates import MODELFILE_MARK, jinja_template, modelfile
 from rlvr.settings.fields import Role, Settings, build
-from rlvr.types import Problem
+from rlvr.types import Json, Problem
 
 SCRATCH = ".export-"
 GGUF = "model.gguf"

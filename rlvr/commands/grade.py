@@ -6,7 +6,6 @@ from statistics import fmean
 from rlvr.data import load_graded
 from rlvr.data.selection import clusters_of
 from rlvr.evaluation.stats import rate_interval
-from rlvr.files import Json
 from rlvr.jobs.options import GradeOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.notices import UserError
@@ -16,6 +15,7 @@ from rlvr.rewards.checks import check_scale
 from rlvr.rewards.custom import many_calls
 from rlvr.rewards.verifier import in_use, short_names
 from rlvr.task import call_options_of, layout_of, open_verifier, source_of
+from rlvr.types import Json
 
 
 @takes(GradeOptions)

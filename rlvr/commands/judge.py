@@ -9,7 +9,6 @@ from rlvr.data.pairs import Pair, PairFile, read_pairs
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.judge import Judge, LocalJudge, RemoteJudge, judge_pairs
 from rlvr.evaluation.stats import from_counts
-from rlvr.files import Json
 from rlvr.jobs.inputs import open_base, open_tuned, open_weights
 from rlvr.jobs.options import JudgeOptions, takes
 from rlvr.jobs.resolve import Job, configured, resolve
@@ -20,7 +19,7 @@ from rlvr.rollout import Arm, rollout
 from rlvr.runs.figures import ARMS
 from rlvr.settings.fields import ModelSettings, build, only
 from rlvr.task import source_of
-from rlvr.types import Problem
+from rlvr.types import Json, Problem
 
 _GENERIC_WORDS = {"meta", "model", "models", "base", "tuned", "merged", "final", "checkpoint", "chat", "instruct"}
 

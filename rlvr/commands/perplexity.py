@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 from rlvr.data.tables import read_text
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.stats import mean_interval
-from rlvr.files import Json, digest
+from rlvr.files import digest
 from rlvr.jobs.inputs import open_base, open_tuned, open_weights
 from rlvr.jobs.options import PerplexityOptions, takes
 from rlvr.jobs.resolve import Job, resolve
@@ -21,6 +21,7 @@ from rlvr.model import Adapter, Query
 from rlvr.notices import UserError, track
 from rlvr.runs.figures import Perplexity, arms_in
 from rlvr.task import source_of
+from rlvr.types import Json
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from rlvr.data import load_questions, local_files
 from rlvr.data.writers import check_writable, write_table
-from rlvr.files import Json
 from rlvr.jobs.answering import open_answerer
 from rlvr.jobs.options import PredictOptions, takes
 from rlvr.jobs.problems import READERS, check_trusted
@@ -14,6 +13,7 @@ from rlvr.model import Tracked
 from rlvr.notices import UserError, note
 from rlvr.runs.problems import as_json
 from rlvr.task import layout_of, source_of
+from rlvr.types import Json
 
 
 @takes(PredictOptions)

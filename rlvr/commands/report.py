@@ -8,7 +8,7 @@ from statistics import fmean
 
 from rlvr.evaluation.lift import every_pair, paired, solved
 from rlvr.evaluation.seeds import pool, seeds_of
-from rlvr.files import Json, replacing
+from rlvr.files import replacing
 from rlvr.jobs.options import ReportOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.model.adapters import adapter_digest
@@ -21,6 +21,7 @@ from rlvr.runs.ownership import check_page
 from rlvr.runs.provenance import same_verifier, was_corrected
 from rlvr.runs.results import CORRECTED, WITHOUT_RUN, ResultFolder, main_evaluation, results_of
 from rlvr.settings.fields import only, several
+from rlvr.types import Json
 
 
 @takes(ReportOptions)

@@ -13,7 +13,6 @@ from rlvr.commands.evaluate import evaluate
 from rlvr.commands.report import report
 from rlvr.commands.train import train
 from rlvr.evaluation.seeds import never_moved, pool, seeds_of
-from rlvr.files import Json
 from rlvr.jobs.options import EvalOptions, RunOptions, TrainOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.jobs.saving import arguments
@@ -23,6 +22,7 @@ from rlvr.runs.figures import Evaluation, Recipe
 from rlvr.runs.folder import Run
 from rlvr.runs.ownership import check_page
 from rlvr.settings.fields import CODE, Role, build, only
+from rlvr.types import Json
 
 Train = Callable[..., object]
 Evaluate = Callable[..., Evaluation]

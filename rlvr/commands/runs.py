@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlvr.files import Json
 from rlvr.jobs.options import RunsOptions, takes
 from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.runs.records import has_finished
 from rlvr.runs.results import main_evaluation, results_in
 from rlvr.settings.fields import label
+from rlvr.types import Json
 
 
 @takes(RunsOptions)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from rlvr.data.selection import values_in
-from rlvr.files import Json, read_rows
+from rlvr.files import read_rows
 from rlvr.jobs.options import SamplesOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.notices import UserError, warn
@@ -14,6 +14,7 @@ from rlvr.runs.migration import upgrade_rows
 from rlvr.runs.results import ResultFolder, main_evaluation, outcome, results_in, results_of
 from rlvr.runs.rollouts import NO_ROLLOUTS, read_step, saved_steps
 from rlvr.settings.fields import flag
+from rlvr.types import Json
 
 READABLE_KINDS = "eval", "passk"
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.jobs.options import CodeConsent, TrainOptions, takes
 from rlvr.jobs.plans import can_share_process, prepare
 from rlvr.jobs.problems import check_trusted, to_train_on
@@ -23,6 +22,7 @@ from rlvr.settings.fields import only
 from rlvr.training.backends import choose_backend
 from rlvr.training.plan import Plan
 from rlvr.training.resuming import Claim, claim_folder, describe, previous_record
+from rlvr.types import Json
 
 LEAST_SHARE_FOR_GRPO = 0.1
 """After a warm start, GRPO begins only if this share of --minutes is left."""

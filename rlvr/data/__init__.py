@@ -25,10 +25,9 @@ from rlvr.data.readers.text import ReadOptions
 from rlvr.data.records import Record, check_length, with_native_values
 from rlvr.data.splits import by_marks, by_role, hold_out_test, hold_out_validation
 from rlvr.data.tables import RecordTable, RowsInMemory, hub_tables, open_tables, tables_to_test
-from rlvr.files import Json
 from rlvr.notices import UserError, note
 from rlvr.settings.fields import label
-from rlvr.types import Problem, Rollout, Splits
+from rlvr.types import Json, Problem, Rollout, Splits
 
 HUB_NAMES = {
     "gsm8k": "openai/gsm8k:main",

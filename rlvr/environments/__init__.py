@@ -2,10 +2,9 @@
 
 from typing import Any, Protocol
 
-from rlvr.files import Json
 from rlvr.rewards.custom import UserFunction
 from rlvr.rewards.verifier import CallOptions
-from rlvr.types import Message, Problem
+from rlvr.types import Json, Message, Problem
 
 
 class Episode(Protocol):

@@ -13,9 +13,8 @@ from typing import Any
 
 from rlvr.environments.tools import Toolbox
 from rlvr.notices import UserError
-from rlvr.rewards.custom import guarded, redacted_repr, user_function
+from rlvr.rewards.custom import guarded, is_async, redacted_repr, user_function
 from rlvr.rewards.custom.binding import Columns, parameters_of, takes_any_keyword, unshared
-from rlvr.rewards.custom.concurrency import is_async
 from rlvr.rewards.verifier import CallOptions, Verifier
 from rlvr.rewards.verifiers.custom import names_answer, number_from, score_check, score_from
 from rlvr.types import Failure, Message, Problem, Rollout, Score

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from rlvr.files import Json
 from rlvr.model import shared_length
-from rlvr.types import Message
+from rlvr.types import Json, Message
 
 END_OF_CALL = "</tool_call>"
 SLOT = "rlvr_slot"

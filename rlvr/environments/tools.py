@@ -9,13 +9,11 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
-from rlvr.files import Json
 from rlvr.notices import UserError
-from rlvr.rewards.custom import UserFunction, function_in, guarded, names_in, user_function
-from rlvr.rewards.custom.concurrency import is_async
+from rlvr.rewards.custom import UserFunction, function_in, guarded, is_async, names_in, user_function
 from rlvr.rewards.verifier import CallOptions, function_part
 from rlvr.sandbox import Sandbox
-from rlvr.types import Failure, Message, Problem
+from rlvr.types import Failure, Json, Message, Problem
 
 MAX_CALLS_PER_TURN = 8
 RESULT_CHARACTERS = 2000

@@ -12,12 +12,12 @@ from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
-from rlvr.files import Json, appending, digest, read_appended
+from rlvr.files import appending, digest, read_appended
 from rlvr.model import Adapter, Decoding, Engine, Generator, Model, Query, Request, Sample, Tracked
 from rlvr.model.adapters import DeadAdapter
 from rlvr.notices import UserError, duration, note
 from rlvr.runs.figures import ArmName
-from rlvr.types import Tokens
+from rlvr.types import Json, Tokens
 
 T = TypeVar("T")
 

@@ -10,14 +10,13 @@ from statistics import fmean
 from rlvr.data.selection import spread
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import attempt
-from rlvr.files import Json
 from rlvr.notices import UserError, note, stderr
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rollout import rollout
 from rlvr.runs.figures import Attempt
 from rlvr.settings.fields import Settings
 from rlvr.task import Task
-from rlvr.types import Problem, Rollout, Score
+from rlvr.types import Json, Problem, Rollout, Score
 
 OWN_PROMPT = "the run's own"
 OTHER_PROMPTS: dict[str, Json] = {

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlvr.data.pairs import Pair, Winner
-from rlvr.files import Json
 from rlvr.model import Query, evaluation_backend, open_engine, open_model, shared_length
 from rlvr.notices import UserError, track
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.settings.fields import ModelSettings, TaskSettings
-from rlvr.types import Problem
+from rlvr.types import Json, Problem
 
 if TYPE_CHECKING:  # httpx is slow to import
     from rlvr.model.endpoint import Endpoint

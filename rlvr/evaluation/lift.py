@@ -12,14 +12,13 @@ from rlvr.data.selection import clusters_of
 from rlvr.environments.tools import tool_use
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.stats import compare, detectable, rate_interval
-from rlvr.files import Json
 from rlvr.model import Adapter, Decoding
 from rlvr.rollout import rollout
 from rlvr.runs import figures
 from rlvr.runs.figures import ARMS, ArmName, Attempt, EvalRow, has_part_credit, lift_record
 from rlvr.runs.problems import as_json
 from rlvr.task import Task
-from rlvr.types import Estimate, Problem
+from rlvr.types import Estimate, Json, Problem
 
 PairedRows = Sequence[Mapping[str, Any]]
 """For each problem, each arm's attempt or list of attempts, and the problem's `cluster` if it has one."""

@@ -7,7 +7,6 @@ from typing import Any
 
 from rlvr.environments import Environment
 from rlvr.evaluation.arms import Weights
-from rlvr.files import Json
 from rlvr.jobs.inputs import open_base, open_prompter, open_tuned, open_weights
 from rlvr.jobs.problems import check_trusted
 from rlvr.jobs.resolve import Job
@@ -21,7 +20,7 @@ from rlvr.rewards.verifiers.text import answer_spans
 from rlvr.rollout import Arm, rollout
 from rlvr.runs.problems import read_problems
 from rlvr.task import open_environment
-from rlvr.types import Origin, Problem, Rollout, Splits
+from rlvr.types import Json, Origin, Problem, Rollout, Splits
 
 
 @dataclass(frozen=True)

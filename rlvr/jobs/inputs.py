@@ -9,7 +9,7 @@ from rlvr.data import load_test
 from rlvr.data.selection import has_column, spread
 from rlvr.environments import Environment
 from rlvr.evaluation.arms import Budget, Cached, Paced, Probed, Weights
-from rlvr.files import Json, read_json
+from rlvr.files import read_json
 from rlvr.jobs import problems
 from rlvr.jobs.options import EvalOptions, MeasureOptions
 from rlvr.jobs.problems import RESTORE, check_trusted, kept_by, on_own_problems, read_source, seen_among
@@ -26,7 +26,7 @@ from rlvr.runs.provenance import code_record, differences
 from rlvr.runs.records import Prompt, RunRecord, has_finished, validated
 from rlvr.settings.fields import Role, Settings, flag, only, plain, several
 from rlvr.task import Task, layout_of, open_environment, open_verifier, prompt_for, sources_of, try_out
-from rlvr.types import Splits
+from rlvr.types import Json, Splits
 
 
 def open_task(job: Job[EvalOptions], prompter: Prompter | None = None) -> Task:

@@ -26,8 +26,7 @@ from rlvr.settings.fields import Settings
 from rlvr.task import Task, call_options_of, open_environment, open_verifier, prompt_for, try_out
 from rlvr.training.backends import open_backend
 from rlvr.training.controls import LABELLED, label_reward
-from rlvr.training.memory import check_weights_fit
-from rlvr.training.plan import Plan, make_plan
+from rlvr.training.plan import Plan, check_weights_fit, make_plan
 from rlvr.training.start import find_start, open_start
 from rlvr.types import Rollout, Splits
 

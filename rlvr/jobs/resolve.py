@@ -12,7 +12,6 @@ from typing import Any, Generic, TypeVar
 from rlvr import hardware
 from rlvr.data import BUILT_IN, DEMOS, Mix, RowsInMemory, set_names
 from rlvr.data.builtin.reasoning_gym import is_generated
-from rlvr.files import Json
 from rlvr.jobs.options import (
     AskOptions,
     CompareOptions,
@@ -42,6 +41,7 @@ from rlvr.settings.trl import as_settings, spans_the_run
 from rlvr.task import sources_of
 from rlvr.training.resuming import previous_record
 from rlvr.training.start import find_start, implied_settings
+from rlvr.types import Json
 
 Given = TypeVar("Given", bound=Options, covariant=True)
 

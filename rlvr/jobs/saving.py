@@ -4,12 +4,12 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from rlvr.data import local_files
 from rlvr.data.records import as_field
 from rlvr.evaluation.arms import Weights
-from rlvr.files import Json, digest, file_digest
+from rlvr.files import digest, file_digest
 from rlvr.jobs.problems import on_own_problems
 from rlvr.jobs.resolve import Job
 from rlvr.model.adapters import adapter_digest
@@ -19,11 +19,12 @@ from rlvr.rewards.verifier import RULES, file_part
 from rlvr.runs.figures import Basis, EvalRow, LocalModel, SavedResult
 from rlvr.runs.provenance import code_identity, code_record, verifier_hash
 from rlvr.runs.records import fingerprint
-from rlvr.runs.results import R, last_regraded, open_result, save_result
+from rlvr.runs.results import last_regraded, open_result, save_result
 from rlvr.settings.fields import DataSettings, ModelSettings, Role, Settings, as_words, flag, only, plain, several
 from rlvr.task import Task
-from rlvr.types import Problem
+from rlvr.types import Json, Problem
 
+R = TypeVar("R", bound=Mapping[str, Any])
 _SOURCES = "other", "text", "choices", "corpus"
 """The options, besides the data, that name something to read."""
 
@@ -37,13 +38,11 @@ def save(
     task: Task | None = None,
 ) -> R:
     basis = _basis(job, weights, task)
-    result = cast(R, {**figures, **_about(job, kind, weights), "basis": basis})
+    result: Any = {**figures, **_about(job, kind, weights), "basis": basis}
     if kind == "eval" and (regraded := last_regraded(job.evals, result, cast(Sequence[EvalRow], rows))):
         basis["regraded"] = regraded
-    if kind == "judge":
-        judge = cast(Json, result)["judge"]
-        if "revision" in judge and Path(judge["name"]).is_absolute():
-            basis["models"][judge["name"]] = _local_model(job, judge["name"], judge["revision"])
+    if "revision" in (judge := result.get("judge", {})) and Path(judge["name"]).is_absolute():
+        basis["models"][judge["name"]] = _local_model(job, judge["name"], judge["revision"])
     return save_result(job.evals, result, rows)
 
 

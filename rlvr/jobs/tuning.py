@@ -19,7 +19,6 @@ from rlvr.environments.tools import tool_use
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.baseline import PromptTrial, candidate_prompts, sample_base, try_prompts
 from rlvr.evaluation.stats import detectable
-from rlvr.files import Json
 from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.plans import can_share_process, prepare, untrained_weights
 from rlvr.jobs.resolve import Job
@@ -33,7 +32,7 @@ from rlvr.runs.folder import Run
 from rlvr.runs.records import Choice
 from rlvr.settings.fields import Settings
 from rlvr.training.plan import Plan
-from rlvr.types import Estimate, Problem, Rollout, Score
+from rlvr.types import Estimate, Json, Problem, Rollout, Score
 
 TEMPERATURES = 1.0, 0.7
 GROUP_SIZES = 8, 4

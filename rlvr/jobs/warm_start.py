@@ -9,7 +9,7 @@ from functools import partial
 
 from rlvr import hardware
 from rlvr.evaluation.baseline import sample_base
-from rlvr.files import Json, read_rows, write_rows
+from rlvr.files import read_rows, write_rows
 from rlvr.jobs.options import TrainOptions
 from rlvr.jobs.plans import run_isolated, untrained_weights
 from rlvr.jobs.resolve import Job
@@ -22,7 +22,7 @@ from rlvr.training import checkpoints
 from rlvr.training.plan import Plan
 from rlvr.training.resuming import Claim
 from rlvr.training.start import StartAdapter, open_start
-from rlvr.types import Rollout
+from rlvr.types import Json, Rollout
 
 BATCH = 8
 PASSES = 10

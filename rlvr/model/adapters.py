@@ -13,10 +13,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rlvr.files import Json, bytes_digest, digest, read_json, stamps, write_bytes, write_json
+from rlvr.files import bytes_digest, digest, read_json, stamps, write_bytes, write_json
 from rlvr.model.lora_targets import decoder_blocks, modules_of
 from rlvr.model.source import Model
 from rlvr.notices import UserError, warn
+from rlvr.types import Json
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 READ_ATTEMPTS = 3

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from rlvr.files import Json, appending, digest, read_appended
+from rlvr.files import appending, digest, read_appended
 from rlvr.notices import UserError, note, track, warn
+from rlvr.types import Json
 
 HARMLESS = "Reply with the one word: ready"
 KEY_VARIABLE = "RLVR_JUDGE_API_KEY"

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from rlvr.files import Json, read_json, write_json
+from rlvr.files import read_json, write_json
 from rlvr.model.adapters import Adapter
 from rlvr.model.source import Model
 from rlvr.model.transformers.engine import config_to_run
 from rlvr.notices import UserError
-from rlvr.types import Tokens
+from rlvr.types import Json, Tokens
 
 
 @dataclass(frozen=True)

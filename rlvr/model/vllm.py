@@ -11,12 +11,11 @@ from itertools import count
 from typing import Any, TypeVar
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.model import Decoding, Query, Request, Sample
 from rlvr.model.adapters import Adapter
 from rlvr.model.source import Model
 from rlvr.notices import CACHE_TOO_SMALL, UserError, is_out_of_memory, note, warn
-from rlvr.types import Tokens
+from rlvr.types import Json, Tokens
 
 os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
 # vLLM would compile this sampler at start-up, with an nvcc that a machine with only a driver lacks.

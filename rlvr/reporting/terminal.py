@@ -10,12 +10,12 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from rlvr.files import Json
 from rlvr.notices import duration, note, printable
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import Metric, between, interval, p_value, percent, points, rate
 from rlvr.runs import figures
 from rlvr.runs.figures import ARMS, Asked, Attempt, arms_in, has_part_credit
+from rlvr.types import Json
 
 MOST_ROWS = 20
 STATUS_STYLES = {"holds": "green", "fails": "red", "inconclusive": "yellow", "not run": "dim"}

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from rlvr.files import Json
 from rlvr.notices import printable
 from rlvr.reporting.metrics import interval, of_gain, percent, points, reading, with_interval
 from rlvr.rewards.verifier import corrected_since
@@ -15,7 +14,7 @@ from rlvr.runs.figures import Attempt, Evaluation, Lift, PassAtK, Recipe, arms_i
 from rlvr.runs.records import Choice
 from rlvr.runs.rollouts import Group, RewardedRollout
 from rlvr.settings.fields import flag
-from rlvr.types import Message
+from rlvr.types import Json, Message
 
 LIFT_PARTS = {
     "value": "both answered",

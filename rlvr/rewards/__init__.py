@@ -4,21 +4,12 @@
 and calls a user's functions. Nothing slow is imported until it is needed.
 """
 
-from rlvr.rewards.checks import check_golds
-from rlvr.rewards.format import format_reward
-from rlvr.rewards.verifier import Shaping, Verifier
-from rlvr.rewards.verifiers import load_verifier
-from rlvr.rewards.verifiers.custom import load_reward
-from rlvr.rewards.verifiers.number import canonical, extract_answer, is_correct
-
-__all__ = [
-    "Shaping",
-    "Verifier",
-    "canonical",
-    "check_golds",
-    "extract_answer",
-    "format_reward",
-    "is_correct",
-    "load_reward",
-    "load_verifier",
-]
+from rlvr.rewards.checks import check_golds as check_golds
+from rlvr.rewards.format import format_reward as format_reward
+from rlvr.rewards.verifier import Shaping as Shaping
+from rlvr.rewards.verifier import Verifier as Verifier
+from rlvr.rewards.verifiers import load_verifier as load_verifier
+from rlvr.rewards.verifiers.custom import load_reward as load_reward
+from rlvr.rewards.verifiers.number import canonical as canonical
+from rlvr.rewards.verifiers.number import extract_answer as extract_answer
+from rlvr.rewards.verifiers.number import is_correct as is_correct

@@ -5,9 +5,8 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from rlvr.files import Json
 from rlvr.model.source import ModelRecord
-from rlvr.types import Estimate, Finish, Message, Problem, Rollout, Score
+from rlvr.types import Estimate, Finish, Json, Message, Problem, Rollout, Score
 
 ArmName = Literal["base", "tuned"]
 ARMS: tuple[ArmName, ...] = ("base", "tuned")
@@ -157,53 +156,30 @@ class Evaluation(SavedResult, SetLift, total=False):
     report: str
 
 
-class PassAtKArm(TypedDict):
-    pass_at_k: dict[str, float]
-    textbook_pass_at_k: dict[str, float]
-    majority: float | None
-    cut_off: float
-    verifier_errors: int
-    correct_counts: list[int]
-
-
 class PassAtK(SavedResult, total=False):
     n: int
     draws: int
     repeats: int
     flagged: int | None
-    base: PassAtKArm
-    tuned: PassAtKArm
+    base: Json
+    tuned: Json
     lift_at_k: dict[str, Lift]
     majority_lift: Lift | None
     temperature: float
     decoding: Json
 
 
-class ChoiceArm(TypedDict):
-    accuracy: float
-    by_subject: dict[str, Json]
-    predictions: list[str]
-    spread: dict[str, float]
-    dominant: str | None
-    option_mass: float
-
-
 class ChoiceResult(SavedResult, Lift, total=False):
-    base: ChoiceArm
-    tuned: ChoiceArm
+    base: Json
+    tuned: Json
     shots: int
-
-
-class PerplexityArm(TypedDict):
-    perplexity: float
-    bits_per_byte: float
 
 
 class Perplexity(SavedResult, total=False):
     tokens: int
     bytes: int
-    base: PerplexityArm
-    tuned: PerplexityArm
+    base: Json
+    tuned: Json
     ratio: float
     ratio_ci: list[float] | None
     window: int

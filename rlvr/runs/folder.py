@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from rlvr.files import Json, read_json, read_rows, read_whole_rows, write_bytes, write_json
+from rlvr.files import read_json, read_rows, read_whole_rows, write_bytes, write_json
 from rlvr.notices import UserError, warn
 from rlvr.runs import ownership
 from rlvr.runs.migration import upgrade_record
 from rlvr.runs.records import RunRecord, StepRecord, validated
 from rlvr.settings.fields import Settings, plain
+from rlvr.types import Json
 
 DEFAULT = Path("grpo-reasoner")
 FORMAT = 3

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlvr.files import Json, read_rows
+from rlvr.files import read_rows
 from rlvr.notices import UserError
 from rlvr.rewards.verifier import FIRST, file_part
 from rlvr.rewards.verifiers import is_own
@@ -18,6 +18,7 @@ from rlvr.runs.figures import Basis, arms_in
 from rlvr.runs.provenance import GRADED, PARTS, verifier_hash
 from rlvr.runs.records import RunRecord
 from rlvr.settings.fields import Settings, plain
+from rlvr.types import Json
 
 _FORMAT_1_BEHAVIOUR = {"chat_turns": "last", "cpu_bf16": False}
 """What the first release did, before there was a setting for it."""

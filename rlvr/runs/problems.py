@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from rlvr.data.records import as_field, as_native
-from rlvr.files import Json, digest, file_digest, read_rows, stamps, write_rows
+from rlvr.files import digest, file_digest, read_rows, stamps, write_rows
 from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.runs.records import DataRecord, fingerprint
-from rlvr.types import Origin, Problem, Splits
+from rlvr.types import Json, Origin, Problem, Splits
 
 SPLITS = "train", "validation", "test"
 

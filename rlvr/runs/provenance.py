@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlvr.files import Json, digest
+from rlvr.files import digest
 from rlvr.notices import warn
 from rlvr.rewards.verifier import RULES, corrected_since, file_part, function_part
 from rlvr.runs.figures import SavedResult
 from rlvr.runs.records import FunctionRecord, RunRecord
 from rlvr.settings.fields import DataSettings, Role, Settings, flag, label
+from rlvr.types import Json
 
 
 class Part(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any, Literal, NotRequired, TypeVar, cast
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict  # pydantic cannot read the standard one before Python 3.12
 
-from rlvr.files import Json, digest
+from rlvr.files import digest
 from rlvr.model.source import ModelRecord
 from rlvr.notices import UserError
-from rlvr.types import Message, Problem
+from rlvr.types import Json, Message, Problem
 
 R = TypeVar("R")
 

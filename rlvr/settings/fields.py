@@ -19,8 +19,8 @@ from cyclopts import Parameter
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SkipValidation, ValidationError
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.notices import UserError
+from rlvr.types import Json
 
 
 def as_words(table: Mapping[str, Any]) -> list[str]:

@@ -1,7 +1,7 @@
 """The presets, which give the settings their starting values."""
 
 from rlvr import hardware
-from rlvr.files import Json
+from rlvr.types import Json
 
 _GSM8K = {"data": "gsm8k", "max_tokens": 1024, "train_max_tokens": 512}
 PRESETS: dict[str, Json] = {

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from rlvr.files import Json
 from rlvr.notices import UserError, warn
 from rlvr.settings.fields import Settings, build, flag
+from rlvr.types import Json
 
 OPTIMISER = {
     "optim": "adamw_torch",

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlvr.files import Json, file_digest, read_json, write_json
+from rlvr.files import file_digest, read_json, write_json
 from rlvr.model.adapters import WEIGHTS, Adapter, AdapterFiles, adapter_digest, read_files
 from rlvr.notices import UserError, warn
 from rlvr.runs import ownership
@@ -18,6 +18,7 @@ from rlvr.runs.folder import SEAL, Run
 from rlvr.runs.records import TROUBLES, Finished, StepRecord
 from rlvr.settings.fields import Settings
 from rlvr.training.plan import Plan
+from rlvr.types import Json
 
 KEPT = 2
 SNAPSHOT_BYTES = 2 * 10**9

@@ -12,7 +12,6 @@ from accelerate.utils import gather_object
 
 from rlvr import hardware
 from rlvr.environments.tools import tool_use
-from rlvr.files import Json
 from rlvr.notices import UserError
 from rlvr.rewards.custom.binding import TRAINER_STATE
 from rlvr.rollout import rollout
@@ -21,7 +20,7 @@ from rlvr.runs.records import REWARD, StepRecord
 from rlvr.runs.rollouts import Group, RewardedRollout, groups_of
 from rlvr.training.backends import Sampler
 from rlvr.training.plan import Plan
-from rlvr.types import Rollout, Score
+from rlvr.types import Json, Rollout, Score
 
 LONGEST_REST = 7
 """A problem is skipped for at most this many passes over the train split."""

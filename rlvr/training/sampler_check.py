@@ -15,8 +15,8 @@ from typing import Any, Literal
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from rlvr.files import Json
 from rlvr.model import Decoding, Generator, Request
+from rlvr.types import Json
 
 Weights = list[torch.Tensor]
 StaleWeights = Literal["base", "earlier adapter"]

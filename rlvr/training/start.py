@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlvr.files import Json
 from rlvr.model import Adapter, Model, open_adapter
 from rlvr.model.adapters import TRAINABLE_WITHOUT_VLLM, base_model_of, read_config
 from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import flag
+from rlvr.types import Json
 
 MERGE = "Merge it into its base model with PEFT's merge_and_unload(), and pass that folder as --model."
 _UNTRAINABLE = (

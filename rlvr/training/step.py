@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.runs.records import StepRecord
 from rlvr.training import sampler_check
 from rlvr.training.backends import Policy
@@ -18,6 +17,7 @@ from rlvr.training.monitoring.health import MOST_GAP
 from rlvr.training.rollouts import Rollouts, StepResult
 from rlvr.training.sampler_check import own_tokens, token_gaps
 from rlvr.training.trainer import StageTrainer, row_count, select
+from rlvr.types import Json
 
 PROBE_TOKENS = 1024
 PROBE_ROWS = 32

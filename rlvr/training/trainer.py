@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 from transformers import PrinterCallback
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.notices import UserError, is_out_of_memory, warn
 from rlvr.settings.trl import OPTIMISER, normalised
 from rlvr.training.backends import Policy
 from rlvr.training.plan import Plan
+from rlvr.types import Json
 
 
 def common_arguments(plan: Plan, policy: Policy, output: Path) -> Json:

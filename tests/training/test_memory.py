@@ -7,7 +7,7 @@ import pytest
 from rlvr.model import open_model
 from rlvr.model.transformers.engine import load_network
 from rlvr.settings.fields import ModelSettings
-from rlvr.training.memory import weight_bytes
+from rlvr.training.plan import weight_bytes
 from tests import tiny
 
 

@@ -9,7 +9,7 @@ from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, lift_text, 
 from rlvr.commands.train import train_job
 from rlvr.evaluation.baseline import sample_base
 from rlvr.evaluation.lift import solve_greedily, solved
-from rlvr.files import Json, digest, write_json
+from rlvr.files import digest, write_json
 from rlvr.jobs.inputs import open_warm_start
 from rlvr.jobs.options import AuditOptions, CodeConsent, TrainOptions
 from rlvr.jobs.plans import prepare, run_isolated
@@ -25,7 +25,7 @@ from rlvr.settings.fields import CODE, build, only, plain
 from rlvr.training import checkpoints
 from rlvr.training.controls import LABELLED, check_comparable, check_extraction_ignores_gold, labels_file, make_labels
 from rlvr.training.plan import Plan
-from rlvr.types import Rollout, Score
+from rlvr.types import Json, Rollout, Score
 
 VOTES = 8
 """A problem's label is made from at least this many samples, however small training's groups are."""

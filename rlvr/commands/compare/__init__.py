@@ -12,7 +12,7 @@ from rlvr.commands.compare.files import missing_completions, problems_in, read_f
 from rlvr.data.overlap import unseen
 from rlvr.data.selection import clusters_of, distinct
 from rlvr.evaluation.lift import arm_figures, every_pair
-from rlvr.files import Json, digest, replacing, write_json, write_rows
+from rlvr.files import digest, replacing, write_json, write_rows
 from rlvr.jobs.inputs import cluster_column_of, open_grading, seen_by
 from rlvr.jobs.options import CompareOptions, takes
 from rlvr.jobs.problems import RESTORE, kept_by
@@ -27,7 +27,7 @@ from rlvr.runs.folder import Run
 from rlvr.runs.ownership import check_page, check_results
 from rlvr.runs.results import WITHOUT_RUN
 from rlvr.settings.fields import Role, as_words, label, plain
-from rlvr.types import Rollout
+from rlvr.types import Json, Rollout
 
 
 @takes(CompareOptions)

@@ -12,7 +12,7 @@ from typing import Literal
 from rlvr.commands.evaluate import larger_budgets
 from rlvr.data import RowsInMemory
 from rlvr.data.tables import is_hub_id
-from rlvr.files import Json, digest
+from rlvr.files import digest
 from rlvr.jobs.inputs import open_base, open_own_tools, open_prompter, open_run_start, open_tuned, open_weights
 from rlvr.jobs.options import CompareOptions, EvalOptions
 from rlvr.jobs.resolve import Job, resolve
@@ -25,7 +25,7 @@ from rlvr.runs.folder import Run
 from rlvr.runs.provenance import code_record, differences
 from rlvr.settings.fields import ModelSettings, Role, Settings, build, flag, label, only, plain
 from rlvr.task import source_of
-from rlvr.types import Problem, Rollout, Splits
+from rlvr.types import Json, Problem, Rollout, Splits
 
 Kind = Literal["run", "base", "checkpoint", "adapter", "model", "file", "endpoint"]
 FILE_SETTINGS = {"completion_column", "question_column", "answer_column", "id_column"}

@@ -6,13 +6,12 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from rlvr.commands.compare.arms import Comparison, ModelArm, NamedArm
-from rlvr.files import Json
 from rlvr.notices import UserError
 from rlvr.prompt import until_stop
 from rlvr.rewards.answers.thinking import in_think_tags
 from rlvr.runs.results import WITHOUT_RUN
 from rlvr.settings.fields import Name, Strict, build
-from rlvr.types import Problem, Rollout
+from rlvr.types import Json, Problem, Rollout
 
 SAVED = WITHOUT_RUN / ".replies.jsonl"
 

@@ -13,7 +13,6 @@ from rlvr.commands.compare.arms import Comparison, NamedArm
 from rlvr.data import Layout, load_graded
 from rlvr.data.chat import FINISH_COLUMNS, cut_off_in
 from rlvr.data.records import Record, column_key
-from rlvr.files import Json
 from rlvr.nested import path_to
 from rlvr.notices import UserError
 from rlvr.rewards import Verifier
@@ -21,7 +20,7 @@ from rlvr.rewards.answers.thinking import in_think_tags
 from rlvr.rewards.custom.binding import unshared
 from rlvr.settings.fields import Settings, only
 from rlvr.task import layout_of
-from rlvr.types import Problem, Rollout, Splits
+from rlvr.types import Json, Problem, Rollout, Splits
 
 _ID_COLUMNS = "custom_id", "id", "task_id", "problem_id", "question_id", "unique_id", "uid"
 """Not `index` and its like, which other tools fill with the row's position."""

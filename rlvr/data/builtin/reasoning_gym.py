@@ -27,9 +27,8 @@ from rlvr.data.builtin import reasoning_gym_child
 from rlvr.data.columns import Layout
 from rlvr.data.records import Record
 from rlvr.data.splits import hold_out_test
-from rlvr.files import Json
 from rlvr.notices import UserError, note, track
-from rlvr.types import Origin, Problem, Splits
+from rlvr.types import Json, Origin, Problem, Splits
 
 LIBRARY, VERSION = "reasoning-gym", "0.1.25"
 DEFAULTS = {"size": 2000, "seed": 0}

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from rlvr.data.selection import values_in
-from rlvr.files import Json
 from rlvr.notices import printable
 from rlvr.reporting import metrics, wording
 from rlvr.reporting.metrics import between, interval, p_value, percent, points
@@ -23,6 +22,7 @@ from rlvr.runs.records import flags_in
 from rlvr.runs.results import outcome, was_cut_off
 from rlvr.runs.rollouts import NO_ROLLOUTS
 from rlvr.settings.fields import label
+from rlvr.types import Json
 
 ASSETS = Path(__file__).parent / "assets"
 REPORT_FILTERS = {

@@ -10,11 +10,11 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
-from rlvr.files import Json
 from rlvr.reporting.page.run_report import RunReport
 from rlvr.reporting.wording import lift_parts
 from rlvr.runs.figures import Evaluation, Lift, PassAtK, Recipe, arms_in
 from rlvr.runs.records import REWARD, rewards_in
+from rlvr.types import Json
 
 Label = Callable[[float], str]
 RUN_COLOURS = ("tuned", "amber", "teal", "pink", "olive", "base")

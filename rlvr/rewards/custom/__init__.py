@@ -16,8 +16,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
@@ -45,7 +45,9 @@ _MAX_DEPTH = 12
 
 GRACE_SECONDS = 60
 """Compiled code cannot be interrupted. This long after the limit, the process prints a traceback and exits."""
-WORKER = "rlvr-call"
+ASYNC_CALLS = 32
+"""How many async calls overlap without --concurrency."""
+_WORKER = "rlvr-call"
 """The name of the threads in which calls overlap."""
 _STARTING = threading.Lock()
 _STDERR = 2
@@ -141,7 +143,7 @@ def guarded(call: Callable[[], Any], file: str, seconds: float) -> Any:
     late = f"ran past the time limit of {seconds:g} s"
     has_alarm = threading.current_thread() is threading.main_thread() and not signal.getitimer(signal.ITIMER_REAL)[0]
     run = _with_alarm if has_alarm else _with_timer
-    if threading.current_thread().name.startswith(WORKER):
+    if threading.current_thread().name.startswith(_WORKER):
         run = _beside_others
     try:
         if inspect.iscoroutine(result := run(call, seconds)):
@@ -151,6 +153,26 @@ def guarded(call: Callable[[], Any], file: str, seconds: float) -> Any:
     except (Exception, SystemExit) as error:
         result = Failure(_describe(error, file), type(error).__name__)
     return result if time.monotonic() < deadline else Failure(late, "TimeUp")  # it may have caught the interruption
+
+
+def is_async(function: Any) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def in_order(calls: Sequence[tuple[Callable[[], Any], bool]], concurrency: int | None) -> Iterator[Any]:
+    """The result of each call, which comes with whether the user's function behind it is async.
+
+    Async calls overlap. A plain function may not be safe in a thread, so it gets one only if `concurrency` is given.
+    """
+    pool = ThreadPoolExecutor(concurrency or ASYNC_CALLS, _WORKER)
+    try:
+        begun = [
+            pool.submit(copy_context().run, call).result if concurrency != 1 and (waits or concurrency) else call
+            for call, waits in calls
+        ]
+        yield from (result() for result in begun)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def timed_out(result: object) -> bool:

@@ -14,13 +14,11 @@ from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
 
-from rlvr.files import Json
 from rlvr.nested import value_at
 from rlvr.notices import UserError
-from rlvr.rewards.custom import UserFunction, guarded, redacted_repr, timed_out
-from rlvr.rewards.custom.concurrency import in_order, is_async
+from rlvr.rewards.custom import UserFunction, guarded, in_order, is_async, redacted_repr, timed_out
 from rlvr.rewards.verifier import CallOptions
-from rlvr.types import Failure, Message, Problem, Rollout
+from rlvr.types import Failure, Json, Message, Problem, Rollout
 
 Getter = Callable[[Rollout], Any]
 

@@ -13,12 +13,11 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from rlvr.files import Json
 from rlvr.rewards.custom import guarded, timed_out
 from rlvr.rewards.verifier import Verifier
 from rlvr.rewards.verifiers.number import NUMBER
 from rlvr.rewards.verifiers.text import answer_spans
-from rlvr.types import Rollout, Score
+from rlvr.types import Json, Rollout, Score
 
 NAME = "reasoning-gym"
 Check = Callable[[str, Json], bool]

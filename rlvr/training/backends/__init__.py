@@ -8,11 +8,12 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from rlvr import hardware
-from rlvr.files import Json, read_json
+from rlvr.files import read_json
 from rlvr.model import Generator, Model, evaluation_backend
 from rlvr.model.source import find_model, precision
 from rlvr.notices import UserError, note
 from rlvr.settings.fields import ModelSettings
+from rlvr.types import Json
 
 UNSLOTH_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 """The model types that Unsloth has its own code for, and whose gradient there we have checked against a reference.

@@ -11,12 +11,12 @@ from transformers import set_seed
 from trl import import_utils
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.model import Query
 from rlvr.model.transformers import cpu_linear
 from rlvr.model.transformers.engine import LiveEngine, load_network, log_probabilities
 from rlvr.training.backends import Policy, Sampler
 from rlvr.training.plan import Plan
+from rlvr.types import Json
 
 Scores = tuple[torch.Tensor, torch.Tensor, None]
 """Log-probabilities, entropies, and no router loss."""

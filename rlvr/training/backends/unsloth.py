@@ -16,13 +16,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.model import Decoding, Generator, Request, Sample
 from rlvr.model.vllm import GpuLimits, lora_rank, sample_of, sampling_fields, start_with_retries
 from rlvr.notices import UserError
 from rlvr.settings.trl import normalised
 from rlvr.training.backends import Policy
 from rlvr.training.plan import Plan
+from rlvr.types import Json
 
 os.environ.setdefault("UNSLOTH_VLLM_STANDBY", "1")  # vLLM lends its cache memory to the backward pass
 # Merged rollouts add the adapter into the 16-bit weights, which rounds a small update away.

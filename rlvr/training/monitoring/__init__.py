@@ -11,7 +11,7 @@ from accelerate.utils import gather_object
 from transformers import TrainerCallback
 
 from rlvr import hardware
-from rlvr.files import Json, write_rows
+from rlvr.files import write_rows
 from rlvr.notices import UserError, duration, note
 from rlvr.processes import on_stop_signal
 from rlvr.runs.folder import Run
@@ -20,6 +20,7 @@ from rlvr.training import checkpoints
 from rlvr.training.backends import Sampler
 from rlvr.training.plan import Plan
 from rlvr.training.rollouts import validate
+from rlvr.types import Json
 
 LEAST_STEPS = 2
 """No deadline stops training sooner, because the first step of a warm-up has a learning rate of zero."""

@@ -12,7 +12,6 @@ from accelerate.utils import gather_object
 from peft import load_peft_weights, set_peft_model_state_dict
 
 from rlvr import hardware
-from rlvr.files import Json
 from rlvr.notices import UserError, note, warn
 from rlvr.rewards.verifier import in_use
 from rlvr.runs.folder import SEAL, Run
@@ -28,6 +27,7 @@ from rlvr.training.plan import Plan
 from rlvr.training.rollouts import Rollouts, Schedule, ScoringFailed, reward_functions
 from rlvr.training.step import Step
 from rlvr.training.trainer import common_arguments
+from rlvr.types import Json
 
 LEAST_VALIDATIONS = 7
 """GRPO's first steps often go on the format, so it gets this many validations before it is stopped for a plateau."""

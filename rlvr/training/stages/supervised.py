@@ -13,7 +13,7 @@ from datasets import Dataset
 from transformers import TrainingArguments
 from trl import SFTConfig, SFTTrainer
 
-from rlvr.files import Json, digest
+from rlvr.files import digest
 from rlvr.model import Query
 from rlvr.model.transformers.engine import log_probabilities
 from rlvr.notices import note
@@ -28,7 +28,7 @@ from rlvr.training.monitoring.health import has_levelled_off
 from rlvr.training.plan import Plan
 from rlvr.training.stages import run_stage
 from rlvr.training.trainer import StageTrainer, common_arguments
-from rlvr.types import Rollout
+from rlvr.types import Json, Rollout
 
 FIRST_VALIDATION = 25
 LEAST_VALIDATIONS = 3
