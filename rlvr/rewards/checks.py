@@ -25,11 +25,15 @@ _JUNK = (
 )
 _BUG = re.compile(r"\b(?:Name|Key|Attribute|Type|Import|ModuleNotFound|FileNotFound|Connect\w*)Error: (?!.*NoneType)")
 """Errors that show a bug. A failed parse, or a search that found None, may only mean that it wants another format."""
-_BUILT_IN_FIX = (
-    "Correct or remove those rows, or pass --decimal comma for decimal commas, --verifier text for words, "
-    "--verifier choice for lettered options, --verifier math for expressions or --verifier file.py:function. "
-    "One set of a mix gets its own verifier as in --sets NAME.verifier=math."
-)
+_FIXES = {
+    "number": "Each must be one number, with at most a unit. Correct them, or use --decimal comma for decimal commas, "
+    "--verifier text for words, --verifier choice for lettered options or --verifier math for expressions. "
+    "One set of a mix gets its own verifier as in --sets NAME.verifier=math.",
+    "choice": "Each must be one option's letter, as in B, (B) or B. Paris. Correct them, or use --verifier text.",
+    "text": "Correct or remove those rows, or write your own check: --verifier file.py:function.",
+    "math": "Each must be LaTeX or plain mathematics. Correct them, or use --verifier text.",
+    "code": "Correct those tests or their reference solutions, or remove the rows.",
+}
 _OWN_FIX = (
     "Correct the function or those rows. If a right completion does not simply state the gold answer, "
     "add reference(gold) to the file, returning a right completion, or None to skip this check."
@@ -62,7 +66,7 @@ def check_golds(verifier: Verifier, golds: Sequence[str]) -> None:
         examples = ", ".join(_example(gold, failures[gold]) for gold in list(failures)[:EXAMPLES])
         raise UserError(
             f"{sum(counts[gold] for gold in failures):,} of {len(golds):,} gold answers tried do not pass the "
-            f"verifier {verifier.name}, such as {examples}. {_OWN_FIX if verifier.digest else _BUILT_IN_FIX}"
+            f"verifier {verifier.name}, such as {examples}. {_FIXES.get(verifier.name, _OWN_FIX)}"
         )
 
 
