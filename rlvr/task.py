@@ -143,7 +143,7 @@ def call_options_of(settings: GradeSettings, problems: Sequence[Problem] = ()) -
 
 
 def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> Verifier:
-    sets = sets_in(settings, splits)
+    sets = sets_in(settings, splits) or {"": (settings, splits)}
     chosen = {name: _chosen_verifier(own, part) for name, (own, part) in sets.items()}
     if set(map(str, chosen.values())) == {GENERATED, "number"}:  # reasoning-gym's verifier also checks numbers
         check_golds(load_verifier("number"), [each.answer for each in splits.problems if not each.origin.generator])
@@ -157,7 +157,7 @@ def open_verifier(settings: GradeSettings, splits: Splits, consent: Consent) -> 
 def _chosen_verifier(settings: GradeSettings, splits: Splits) -> Any:
     if settings.verifier != "auto":
         return settings.verifier
-    if splits.problems[0].origin.generator:
+    if any(each.origin.generator for each in splits.problems):
         return GENERATED
     if str(settings.data) in ("math500", HUB_NAMES["math500"], Path(HUB_NAMES["math500"]).name):
         return "math"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rlvr.jobs.answering import Answerer, open_answerer
+from rlvr.commands.predict import Answerer, open_answerer
 from rlvr.jobs.options import AskOptions, takes
 from rlvr.jobs.resolve import resolve
 from rlvr.notices import UserError, stderr, warn
@@ -13,9 +13,10 @@ from rlvr.types import Json, Problem
 @takes(AskOptions)
 def ask(options: AskOptions) -> Json:
     """Ask the base and the tuned model a question."""
+    answerer = _open(options)
     if not (options.question or "").strip():
         raise UserError('There is no question. Pass one, as in rlvr.ask(question="What is 2 + 2?").')
-    return _answers(_open(options), str(options.question))
+    return _answers(answerer, str(options.question))
 
 
 def keep_asking(options: AskOptions) -> Iterator[Json]:
@@ -33,8 +34,7 @@ def keep_asking(options: AskOptions) -> Iterator[Json]:
 
 
 def _open(options: AskOptions) -> Answerer:
-    job = resolve(options)
-    if job.settings.env:
+    if (job := resolve(options)).settings.env:
         raise UserError("An environment makes its problems from rows. Pass a file of them to `rlvr predict`.")
     return open_answerer(job)
 

@@ -157,10 +157,7 @@ def _results_for_card(run: Run, weights: tuple[str, str]) -> list[SavedResult]:
         if saved.stale:
             warn(f"The model card leaves out {saved.name}: {'; '.join(saved.stale)}.")
         elif saved.weights and saved.result["model"]["quantisation"]:
-            note(
-                f"The model card leaves out {saved.name}, which measured 4-bit weights. To measure the exported "
-                "ones, repeat its command with --no-load-in-4bit, and export again."
-            )
+            note(f"The model card leaves out {saved.name}, which measured 4-bit weights. Use --no-load-in-4bit for it.")
         elif saved.weights == weights and OTHER_SET_UP.isdisjoint(saved.result["options"]):
             found.append(saved.result)
     return found

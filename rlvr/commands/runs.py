@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlvr.jobs.options import RunsOptions, takes
+from rlvr.jobs.resolve import configured
 from rlvr.notices import UserError
 from rlvr.runs.folder import Run
 from rlvr.runs.records import has_finished
@@ -16,7 +17,7 @@ from rlvr.types import Json
 @takes(RunsOptions)
 def runs(options: RunsOptions) -> Json:
     """List runs, with their model, data, state and lift."""
-    folder = Path(options.within or ".").expanduser()
+    folder = Path(configured(options).within or ".").expanduser()
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Name one that holds runs.")
     listed = []

@@ -9,6 +9,7 @@ from rlvr.files import read_rows
 from rlvr.jobs.options import SamplesOptions, takes
 from rlvr.jobs.resolve import configured
 from rlvr.notices import UserError, warn
+from rlvr.reporting.wording import roles_and_texts
 from rlvr.runs.figures import Asked, Attempt, EvalRow, arms_in
 from rlvr.runs.migration import upgrade_rows
 from rlvr.runs.results import ResultFolder, main_evaluation, outcome, results_in, results_of
@@ -84,7 +85,7 @@ def _passes(options: SamplesOptions, asked: Asked, attempts: Sequence[Attempt]) 
     for attempt in attempts:
         texts.append(attempt["completion"])
         turns += attempt.get("turns", ())
-    texts += (str(turn.get("content") or "") for turn in turns)
+    texts += (text for _, text in roles_and_texts(turns))
     return not options.search or any(options.search.casefold() in text.casefold() for text in texts)
 
 

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from rlvr.data.records import Record, as_field, as_native
 from rlvr.files import digest
-from rlvr.notices import UserError
 from rlvr.types import Problem
 
 T = TypeVar("T")
@@ -46,10 +45,8 @@ def has_column(problems: Sequence[Problem], column: str) -> bool:
 def values_in(rows: Sequence[Mapping[str, Any]], column: str, flag: str) -> list[str]:
     """Each row's value in the column that `flag` names, as text. A row without one gives the empty text."""
     records = [Record("The data", as_field(row)) for row in rows]
-    if not any(record.fields for record in records):
-        raise UserError(f"{flag} needs the rows' columns, which were not saved. Run `rlvr eval` with the data at hand.")
     if not any(record.column(column) for record in records):
-        raise records[0].column_error(f'no column "{column}"', f"Name one of those with {flag}.")
+        raise records[0].column_error(f'no column "{column}"', f"Give {flag} one of those. An old result has none.")
     cells = ("" if (cell := record.get(column)) is None else cell for record in records)
     return [
         cell.strip() if isinstance(cell, str) else json.dumps(as_native(cell), ensure_ascii=False) for cell in cells

@@ -34,12 +34,13 @@ class CustomEnvironment:
             raise UserError(f"{self.user.name} is not an environment: it lacks the method reset. {_FORMS}")
         if not ("step" in methods if is_game else tools):
             raise UserError(f"{self.user.name} lacks the method step, and has no method that is a tool. {_FORMS}")
+        for name, method in methods.items():
+            if inspect.isfunction(inspect.getattr_static(kind, name)):  # bound, so that its signature has no `self`
+                methods[name] = MethodType(method, kind)
+        if is_game and not parameters_of(methods["step"]):
+            raise UserError(f"step in {self.user.name} takes no reply. Define it as step(self, reply).")
         self.reward_method = next((name for name in ("get_reward", "reward") if name in methods), None)
-        for name in tools:
-            if inspect.isfunction(inspect.getattr_static(kind, name)):  # bound, so that its schema leaves out `self`
-                methods[name] = MethodType(methods[name], kind)
-        bound = [replace(self.user, name=name, function=methods[name]) for name in tools]
-        self.toolbox = Toolbox(bound, max_turns, options)
+        self.toolbox = Toolbox([replace(self.user, name=n, function=methods[n]) for n in tools], max_turns, options)
         self.schemas = self.toolbox.schemas
         self._gives_answers = False
 

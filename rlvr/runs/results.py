@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from rlvr.model.adapters import adapter_digest
 from rlvr.model.source import folder_revision, folder_stamp
 from rlvr.notices import UserError, warn
 from rlvr.runs.figures import KINDS, Basis, EvalRow, SavedResult, arms_in
-from rlvr.runs.folder import Run
+from rlvr.runs.folder import DEFAULT, Run
 from rlvr.runs.migration import upgrade_result, upgrade_rows
 from rlvr.runs.ownership import check_results, reads_as_ours
 from rlvr.runs.provenance import PARTS, changed_parts, chosen_alike, same_verifier, was_corrected
@@ -70,9 +71,15 @@ class ResultFolder:
 
     @property
     def command(self) -> str:
-        """The command that repeats it."""
-        run = Run(self.path.parent.parent)
-        return shlex.join([*self.words, "--run", str(run.path)]) if run.exists else self.result["command"]
+        """The command that repeats it. An adapter inside the run has moved with the run."""
+        run, recorded = Run(self.path.parent.parent), self.result["command"]
+        if not run.exists:
+            return recorded
+        words, values = self.words, dict(pairwise(shlex.split(recorded)))
+        then = values.get("--run", DEFAULT)
+        if "--adapter" in values and (adapter := Path(values["--adapter"])).is_relative_to(then):
+            words[words.index("--adapter") + 1] = str(run.path / adapter.relative_to(then))
+        return shlex.join([*words, "--run", str(run.path)])
 
     def was_regraded(self, witness: "ResultFolder") -> bool:
         """Whether `witness` records that their common verifier changed its verdicts after this result was graded."""

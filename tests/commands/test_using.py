@@ -12,9 +12,9 @@ import pyarrow.parquet
 import pytest
 
 import rlvr as library
+from rlvr.commands.predict import open_answerer
 from rlvr.evaluation.stats import from_counts
 from rlvr.files import read_rows
-from rlvr.jobs.answering import open_answerer
 from rlvr.jobs.options import AskOptions
 from rlvr.jobs.resolve import resolve
 from rlvr.model.adapters import adapter_digest

@@ -77,7 +77,7 @@ def test_a_transcript_is_replayed_with_the_real_tool_whose_result_is_not_trained
         {"role": "assistant", "content": "It is 42."},
     ]
     (reply,), _ = gold_replies(task, [Problem("6 times 7?", "42", row={"messages": messages})], 300)
-    assert [turn["content"] for turn in reply.turns[1:]] == ["<tool_response>42</tool_response>", "It is 42."]
+    assert [turn["content"] for turn in reply.turns[1:]] == ["42", "It is 42."]
     labels = [token for token in example_of(reply)["labels"] if token != IGNORED]
     written = f"<tool_call>{json.dumps(call['function'])}</tool_call>It is 42.<|end|>"
     assert task.prompter.tokenizer.decode(labels) == written

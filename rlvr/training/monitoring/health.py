@@ -111,7 +111,7 @@ def _wrong_sampler(recent: Sequence[StepRecord], dtype: str) -> Iterator[Trouble
             "sampler",
             f"Rollouts do not come from the policy that is being trained. Their log-probabilities are {gap:.2g} a "
             f"token from the trainer's, and {_CAUSES[recent[-1].get('sampler_matches')]}. "
-            "Run `rlvr doctor` to compare your packages with the tested ones, or try another --backend.",
+            "Install the tested packages with scripts/run, or try another --backend.",
             True,
         )
 

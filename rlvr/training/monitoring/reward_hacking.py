@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from rlvr.environments.syntax import as_plain_turns
 from rlvr.files import digest
 from rlvr.runs.records import Flag, StepRecord
 from rlvr.runs.rollouts import Group, RewardedRollout
@@ -100,7 +101,7 @@ def _winners(group: Group) -> dict[str, RewardedRollout]:
 
 def _written(rollout: RewardedRollout) -> str:
     """The text of all the model's turns, since honest episodes may end in the same words."""
-    turns = [turn["content"] for turn in rollout.get("turns", ()) if turn["role"] == "assistant"]
+    turns = [turn["content"] for turn in as_plain_turns(rollout.get("turns", ())) if turn["role"] == "assistant"]
     return " ".join(" ".join(turns or [rollout["completion"]]).split())
 
 

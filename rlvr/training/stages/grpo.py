@@ -110,7 +110,7 @@ def check_kept(arguments: Json, config: Any) -> None:
     if changed:
         raise UserError(
             f"The trainer did not keep its settings ({'; '.join(changed)}). "
-            "Run `rlvr doctor` to compare your package versions with the tested ones."
+            "Install the tested packages with scripts/run."
         )
 
 
