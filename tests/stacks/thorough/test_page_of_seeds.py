@@ -17,7 +17,7 @@ def test_it_shows_seeds_tool_calls_rollouts_and_a_second_run(visit, caller):
     assert page.locator("#opening").bounding_box()["y"] < page.locator(".hero").bounding_box()["y"]
     assert page.locator("#seeds tbody th").all_text_contents() == ["seed 0", "seed 1", "the recipe"]
     for section in ("#rollouts", "#list"):
-        called = page.locator(f"{section} .arm", has_text="<tool_call>").filter(has_text="right").first
+        called = page.locator(f"{section} .arm", has_text='"name": "secret"').filter(has_text="right").first
         assert called.locator(".turn i").all_text_contents() == ["assistant", "tool", "assistant"]
     assert page.locator("#list article").first.locator(".arm").count() == 2
     page.set_viewport_size({"width": 360, "height": 800})
