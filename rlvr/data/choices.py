@@ -107,18 +107,22 @@ def _read_split(source: str | RowsInMemory, split: str, encoding: str | None) ->
     options = ReadOptions(_COLUMNS, encoding)
     if split == "test":
         tables = tables_to_test(source, options, _HUB_NAMES)
-    elif isinstance(source, str) and (beside := _dev_file_beside(Path(source).expanduser())):
-        tables = [file_table(beside, split, options)]
+    elif isinstance(source, str) and (beside := _dev_files_beside(Path(source).expanduser())):
+        tables = [file_table(file, split, options) for file in beside]
     else:
         tables = open_tables(source, options, _HUB_NAMES).get(split, [])
     return [row for table in tables for row in _read_table(table, encoding)]
 
 
-def _dev_file_beside(path: Path) -> Path | None:
+def _dev_files_beside(path: Path) -> list[Path]:
     """MMLU keeps dev/ beside test/, and algebra_dev.csv goes with algebra_test.csv."""
-    name = path.name.replace("test", "dev")
-    nearby = path.resolve().parent.parent / "dev" / name, path.parent / name
-    return next((file for file in nearby if name != path.name and file.is_file()), None)
+    if path.is_dir() and path.resolve().name == "test":
+        return sorted(file for file in (path.resolve().parent / "dev").glob("*") if format_of(file))
+    if path.is_file() and "test" in path.name:
+        name = path.name.replace("test", "dev")
+        nearby = path.resolve().parent.parent / "dev" / name, path.with_name(name)
+        return [file for file in nearby if file.is_file()][:1]
+    return []
 
 
 def _read_table(table: RecordTable, encoding: str | None) -> list[_ChoiceRow]:
