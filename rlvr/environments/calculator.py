@@ -90,6 +90,14 @@ def _power(base: Number, exponent: Number) -> Any:
     return base**exponent
 
 
+def _sqrt(value: Number | int) -> Number:
+    if not isinstance(value, float) and value >= 0:
+        root = Fraction(math.isqrt(value.numerator), math.isqrt(value.denominator))
+        if root * root == value:
+            return root
+    return math.sqrt(value)
+
+
 def _round(value: Number | int, places: int = 0) -> Fraction:
     """Halves go away from zero, as in school, and not to the even side, as in Python."""
     scale = Fraction(10) ** operator.index(places)
@@ -120,11 +128,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: _power,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "sqrt": _sqrt,
     "abs": abs,
     "min": min,
     "max": max,
     "round": _round,
     **{name: getattr(math, name) for name in ("factorial", "comb", "floor", "ceil", "gcd", "lcm")},
-    **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log10", "sin", "cos", "tan")},
+    **{name: getattr(math, name) for name in ("exp", "log", "log10", "sin", "cos", "tan")},
 }
 _USAGE = f"Use numbers without commas, + - * / // % ** ( ), {', '.join([*_CONSTANTS, *_FUNCTIONS])}."
