@@ -30,6 +30,8 @@ _TYPOGRAPHY = re.compile(r"""[\s"'‘’“”„]+""")
 _SPLIT_COLUMN = re.compile(r"(.*\.)?((data|dataset)?split(name)?)|partition|subset|set")
 _FLAG_COLUMN = re.compile(r"(?:.*\.)?(?P<prefix>isin|is|in|for)?(?P<split>.+?)(?:split)?")
 _FLAGS = dict.fromkeys(("true", "1", "1.0", "yes", "y"), True) | dict.fromkeys(("false", "0", "0.0", "no", "n"), False)
+_HELD_OUT = "not train"
+"""The mark of a row that is kept from training, where the column does not say whether for validation or for test."""
 _IF_NOT_MARKS = "If the column means something else, delete it or change its values, in the data or with --to-problem."
 
 
@@ -130,17 +132,21 @@ def _split_within(name: str) -> str:
 
 def _group_by_marks(entries: list[Entry], source: str, used: list[str]) -> dict[str, list[Entry]]:
     """Divide the rows of a source that has one split. The result is empty if no column holds a row out."""
-    if not (columns := _mark_columns(entries, used)):
+    if not (columns := _mark_columns(entries, used, every_row=True)):
         return {}
     names = " and ".join(f'"{name}"' for name in columns)
     splits = defaultdict(list)
-    for entry, mark, *others in zip(entries, *columns.values(), strict=True):
-        if not mark or any(other != mark for other in others):
+    for at, entry in enumerate(entries):
+        marks = {column[at] for column in columns.values() if column[at]} or {"train"}
+        if _HELD_OUT in marks and "validation" not in marks:
+            marks.add("test")
+        marks.discard(_HELD_OUT)
+        if len(marks) > 1:
             raise UserError(
-                f"{entry.record.where}: the marks under {names} name no single split for this row. "
-                f"Mark every row as train, validation or test, in one column. {_IF_NOT_MARKS}"
+                f"{entry.record.where}: the columns {names} mark it both {' and '.join(sorted(marks))}. "
+                "Delete the column that should not decide the splits, in the data or with --to-problem."
             )
-        splits[mark].append(entry)
+        splits[marks.pop()].append(entry)
     note(f"{source}: {names} marks {', '.join(f'{len(rows):,} {split}' for split, rows in splits.items())}.")
     return splits
 
@@ -149,25 +155,43 @@ def _without_test_rows(entries: list[Entry], split: str, source: str, used: list
     """Drop the train or validation rows that a column marks test, in a source that has its own test split."""
     if split == "test":
         return entries
-    columns = _mark_columns(entries, used)
-    kept = [entry for entry, *marks in zip(entries, *columns.values(), strict=True) if "test" not in marks]
-    if count := len(entries) - len(kept):
-        note(f"{source}: {', '.join(columns)} marks {count:,} rows of the {split} split as test, so they are left out.")
-    return kept
+    barred = ("test", _HELD_OUT) if split == "train" else ("test",)
+    left_out: set[int] = set()
+    for name, marks in _mark_columns(entries, used, every_row=False).items():
+        if rows := {at for at, mark in enumerate(marks) if mark in barred}:
+            note(f'{source}: "{name}" marks {len(rows):,} rows of the {split} split as test, so they are left out.')
+            left_out |= rows
+    return [entry for at, entry in enumerate(entries) if at not in left_out]
 
 
-def _mark_columns(entries: list[Entry], used: list[str]) -> dict[str, list[str]]:
-    """For each column that names splits, the split of every row, or "". One that marks every row train is left out."""
+def _mark_columns(entries: list[Entry], used: list[str], every_row: bool) -> dict[str, list[str]]:
+    """For each column that holds some row out of training, the mark of every row, or "" where a row has none."""
     skipped = {column_key(name) for name in (*used, entries[0].problem.origin.gold_column) if name}
     columns: dict[str, dict[int, str]] = defaultdict(dict)
     for at, entry in enumerate(entries):
         for name, label in _labels(entry.problem.row, skipped):
             columns[name][at] = label
+    texts = [(entry.problem.question, entry.problem.answer) for entry in entries]
     found = {}
     for name, labels in columns.items():
-        if meanings := _flag_meanings(name, labels.values()) or _label_meanings(name, labels.values()):
-            found[name] = [meanings.get(labels.get(at, ""), "") for at in range(len(entries))]
-    return {name: marks for name, marks in found.items() if set(marks) != {"train"}}
+        meanings = _flag_meanings(name, labels.values())
+        copies_problem = all(labels.get(at) in pair for at, pair in enumerate(texts))
+        if not (meanings or copies_problem):
+            meanings = _label_meanings(name, labels.values())
+        if not meanings:
+            continue
+        marks = []
+        for at, entry in enumerate(entries):
+            label = labels.get(at, "")
+            if every_row and label not in meanings:
+                raise UserError(
+                    f'{entry.record.where}: "{name}" is {repr(label[:40]) if label else "empty"}, which names no '
+                    f"split, though the column marks other rows. Mark every row in one way. {_IF_NOT_MARKS}"
+                )
+            marks.append(meanings.get(label, ""))
+        if set(marks) - {"train", ""}:
+            found[name] = marks
+    return found
 
 
 def _labels(row: Mapping[str, Any], skipped: Collection[str], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -194,7 +218,7 @@ def _flag_meanings(column: str, labels: Collection[str]) -> dict[str, str]:
     if not named["prefix"] and (flags.keys() != set(labels) or "eval" in named["split"]):
         return {}
     if_true = split.replace("dev", "validation")
-    if_false = "test" if split == "train" else "train"
+    if_false = _HELD_OUT if split == "train" else ""
     return {label: if_true if flag else if_false for label, flag in (flags | {"": False}).items()}
 
 
@@ -210,4 +234,7 @@ def _label_meanings(column: str, labels: Collection[str]) -> dict[str, str]:
     half_are_marks = 2 * len(named) >= len(distinct) or 2 * sum(label in named for label in labels) >= len(labels)
     if not (only_marks or (len(splits) > 1 and half_are_marks) or _SPLIT_COLUMN.fullmatch(column_key(column))):
         return {}
-    return {label: split.replace("dev", "validation") for label, split in named.items()}
+    return {
+        label: _HELD_OUT if split == "test" and "eval" in label.lower() else split.replace("dev", "validation")
+        for label, split in named.items()
+    }

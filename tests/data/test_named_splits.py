@@ -73,13 +73,13 @@ def test_a_boolean_column_marks_rows(column, labels):
 
 
 def test_columns_that_agree_are_read_together():
-    rows = [row | {"is_test": row["answer"] == 1, "origin": "train"} for row in marked(1, 0, column="is_train")]
-    assert sides(load_splits(RowsInMemory(rows))) == [[0], [], [1]]
+    rows = [row | {"is_val": row["answer"] == 1, "origin": "train"} for row in marked(1, 0, 0, column="is_train")]
+    assert sides(load_splits(RowsInMemory(rows))) == [[0], [1], [2]]
 
 
 def test_columns_that_disagree_are_refused():
     rows = [row | {"is_test": row["answer"] == 0} for row in marked("train", "test")]
-    with pytest.raises(UserError, match='row 1: the marks under "split" and "is_test" name no single split'):
+    with pytest.raises(UserError, match='row 1: the columns "split" and "is_test" mark it both test and train'):
         load_splits(RowsInMemory(rows))
 
 
@@ -108,7 +108,7 @@ def test_a_column_that_only_mentions_a_split_is_ordinary(column, labels):
 )
 def test_an_unclear_column_is_refused_with_a_fix_that_works(column, labels):
     rows = RowsInMemory(marked(*labels * 20, column=column))
-    with pytest.raises(UserError, match=f'"{column}" name no single split.*--to-problem'):
+    with pytest.raises(UserError, match=f'"{column}" is .* names no split.*--to-problem'):
         load_splits(rows)
     assert load_splits(rows, Layout(to_problem=lambda row, _: {column: None})).train
 
@@ -116,11 +116,13 @@ def test_an_unclear_column_is_refused_with_a_fix_that_works(column, labels):
 @pytest.mark.parametrize(
     "layout",
     [
+        Layout(question_column="word"),
         Layout(answer_column="word"),
         Layout(template=Template("Spell {word}.")),
+        Layout(to_problem=lambda row, _: {"answer": row["word"]}),
     ],
 )
-def test_the_template_and_the_gold_hold_no_marks(layout):
+def test_the_question_and_the_gold_hold_no_marks(layout):
     assert len(load_test(RowsInMemory(marked("train", "test", column="word")), layout).test) == 2
 
 
@@ -158,16 +160,20 @@ def test_each_file_of_a_folder_may_name_its_own_split(write, sums):
     assert sides(load_splits(str(folder))) == [[1], [], [2]]
 
 
+def test_rows_that_are_not_train_stay_in_a_validation_split():
+    rows = marked(True, False, False, False, column="is_train")
+    assert sides(load_splits(RowsInMemory({"train": rows[:2], "dev": rows[2:3], "test": rows[3:]}))) == [[0], [2], [3]]
+
+
 def test_to_problem_may_write_it():
     layout = Layout(to_problem=lambda row, _: {"split": ["train", "test"][row["fold"]]})
     assert sides(load_splits(RowsInMemory(marked(1, 0, column="fold")), layout)) == [[1], [], [0]]
 
 
-@pytest.mark.parametrize("label", ["", None, "tset"])
-@pytest.mark.parametrize("other", ["train", "test"])
-def test_a_label_that_names_no_split_is_refused(label, other):
-    with pytest.raises(UserError, match=r'row 1: the marks under "split" name no single split.*delete it'):
-        load_splits(RowsInMemory(marked(label, "train", other)))
+@pytest.mark.parametrize(("label", "named"), [("", "empty"), (None, "empty"), ("tset", "'tset'")])
+def test_a_label_that_names_no_split_is_refused(label, named):
+    with pytest.raises(UserError, match=f'row 1: "split" is {named}.*delete it'):
+        load_splits(RowsInMemory(marked(label, "train", "test")))
 
 
 @pytest.mark.parametrize("label", ["train", "60/40", 3, ""])
