@@ -106,5 +106,5 @@ def test_a_verifier_gets_no_formula_in_place_of_its_value(tmp_path):
     book = Workbook()
     book.active.append(["completion", "total"]), book.active.append(["3", "=1+2"])
     book.save(tmp_path / "book.xlsx")
-    with pytest.raises(library.UserError, match="formula with no saved value"):
+    with pytest.raises(library.UserError, match=r'"total".*formula'):
         library.grade(data=tmp_path / "book.xlsx", verifier=lambda completion, total: completion == str(total))

@@ -112,6 +112,7 @@ def test_a_number_is_never_read_with_a_decimal_comma(book):
         ((datetime(2025, 3, 4), "d-mmm"), "date or time 2025-03-04.*3/4.*as Text"),
         ((datetime(1932, 1, 1), "mmm-yy"), "date or time"),
         ((datetime(2025, 3, 4), "mm/dd/yy"), "date or time"),
+        ("=1+1", "formula with no saved value"),
         (12345678901234567890, "15 digits"),
         ("#DIV/0!", "spreadsheet error"),
         (None, "empty"),
@@ -127,14 +128,7 @@ def test_a_cell_that_lost_what_was_typed_is_refused_where_it_is_used(book, cell,
 
 
 def test_a_formula_gives_its_saved_value(book):
-    path = rewritten(book(Quiz=[HEADER, ["a", "=1+1"]]), (b"<v />", b"<v>2</v>"), (b'fullCalcOnLoad="1"', b""))
-    assert answers(path) == ["2"]
-
-
-@pytest.mark.parametrize("changes", [[], [(b"<v />", b""), (b'fullCalcOnLoad="1"', b"")]])
-def test_a_formula_with_no_saved_value_is_refused(book, changes):
-    with pytest.raises(UserError, match="no saved value"):
-        answers(rewritten(book(Quiz=[HEADER, ["a", "=1+1"]]), *changes))
+    assert answers(rewritten(book(Quiz=[HEADER, ["a", "=1+1"]]), (b"<v />", b"<v>2</v>"))) == ["2"]
 
 
 def test_a_saved_zero_counts_only_if_it_was_calculated(book):

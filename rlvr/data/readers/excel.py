@@ -10,7 +10,7 @@ from decimal import Decimal
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlvr.data.readers.csv import TOP_ROWS, GridRow, count_filled, grid_records
 from rlvr.data.readers.text import ReadOptions, choose_tables, open_bytes
@@ -22,13 +22,22 @@ _DIGITS = 15
 """Excel keeps this many digits of a number."""
 
 
+class _Sheet(NamedTuple):
+    """`openpyxl` gives a formula or its saved value, never both, so each sheet is opened twice."""
+
+    values: Any
+    formulas: Any
+    uncalculated: bool
+    """XlsxWriter, which pandas uses, saves 0 for every formula and asks Excel to calculate on opening."""
+
+
 def sheet_records(path: Path, options: ReadOptions) -> Iterator[Record]:
     with _open_sheets(path) as sheets:
         tops = {name: top for name, sheet in sheets.items() if (top := list(islice(_rows(path, sheet), TOP_ROWS)))}
         known = {
             name: min(2, max(count_known(row.cells, options.expected) for row in top))
             for name, top in tops.items()
-            if sheets[name].sheet_state == "visible"
+            if sheets[name].values.sheet_state == "visible"
         }
         for name, split in choose_tables(path, "sheet", tops, known, options.part).items():
             yield from grid_records(_rows(path, sheets[name]), options.expected, split)
@@ -42,26 +51,23 @@ def sheet_rows(path: Path) -> Iterator[GridRow]:
 
 
 @contextmanager
-def _open_sheets(path: Path) -> Iterator[dict[str, Any]]:
+def _open_sheets(path: Path) -> Iterator[dict[str, _Sheet]]:
     import openpyxl
 
     with open_bytes(path) as file:
         try:
             archive = zipfile.ZipFile(file)
-            # XlsxWriter, which pandas uses, saves 0 for every formula and asks Excel to calculate on opening.
-            uncalculated = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
-            for name in archive.namelist():
-                xml = archive.read(name) if name.startswith("xl/worksheets/") else b""
-                if re.search(rb"</(x:)?f>" if uncalculated else rb"</(x:)?f>(?!\s*<(x:)?v)", xml):
-                    raise UserError(f"{path} has a formula with no saved value. Open it in a spreadsheet, and save it.")
-                if b'vertAlign val="su' in xml:  # In read-only mode, `openpyxl` drops the formats of inline strings.
+            for name in archive.namelist():  # In read-only mode, `openpyxl` drops the formats of inline strings.
+                if name.startswith("xl/worksheets/") and b'vertAlign val="su' in archive.read(name):
                     raise UserError(
                         f"{path} has a superscript or subscript in an inline string, where 10² would be read as 102. "
                         "Open the workbook in a spreadsheet and save it, or write the value as 10^2."
                     )
+            uncalculated = bool(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")))
             with warnings.catch_warnings(action="ignore"):  # They only concern saving the workbook again.
-                workbook = openpyxl.load_workbook(file, read_only=True, data_only=True, rich_text=True)
-            yield {sheet.title: sheet for sheet in workbook.worksheets}
+                values = openpyxl.load_workbook(file, read_only=True, data_only=True, rich_text=True)
+                formulas = openpyxl.load_workbook(file, read_only=True)
+            yield {each.title: _Sheet(each, formulas[each.title], uncalculated) for each in values.worksheets}
         except UserError:
             raise
         except Exception as error:  # `openpyxl` passes on whatever the archive and its XML raise.
@@ -71,18 +77,22 @@ def _open_sheets(path: Path) -> Iterator[dict[str, Any]]:
             ) from error
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[GridRow]:
-    sheet.reset_dimensions()  # Some programs declare a smaller size than they write.
-    for number, row in enumerate(sheet.rows, 1):
-        cells = [_cell(cell) for cell in row]
+def _rows(path: Path, sheet: _Sheet) -> Iterator[GridRow]:
+    for view in sheet.values, sheet.formulas:
+        view.reset_dimensions()  # Some programs declare a smaller size than they write.
+    for number, (values, formulas) in enumerate(zip(sheet.values.rows, sheet.formulas.rows, strict=True), 1):
+        cells = [_cell(*views, sheet.uncalculated) for views in zip(values, formulas, strict=True)]
         while cells and not cells[-1]:
             cells.pop()
         if count_filled(cells):
-            yield GridRow(f"{path}, sheet {sheet.title}, row {number}", cells)
+            yield GridRow(f"{path}, sheet {sheet.values.title}, row {number}", cells)
 
 
-def _cell(cell: Any) -> str:
+def _cell(cell: Any, formula: Any, uncalculated: bool) -> str:
     value = cell.value
+    if formula.data_type == "f" and ((value is None and cell.data_type != "str") or (uncalculated and value == 0)):
+        fix = "Open the workbook in a spreadsheet, calculate it, and save it."
+        return UnclearCell(str(formula.value), f"is a formula with no saved value. {fix}")
     if value is None:
         return ""
     if isinstance(value, bool):
