@@ -64,18 +64,27 @@ def _run_seeds(train: Train, evaluate: Evaluate, first: Run, count: int, trainin
     note(f"Training run 1 of {count}, in {first.path}")
     _train_first(train, first, training)
     seeds = seeds_of(first, count)
-    _train_others(train, seeds, training)
+    faults = _train_others(train, seeds, training)
     name = None
     for seed, each in seeds.items():
-        note(f"Evaluating seed {seed}")
-        try:
-            name = evaluate(**testing, run=each.path)["name"]
-        except UserError as error:
-            if not never_moved(each):
-                raise
-            warn(f"Seed {seed} was not evaluated. {error}")
+        if seed not in faults:
+            note(f"Evaluating seed {seed}")
+            try:
+                name = evaluate(**testing, run=each.path)["name"]
+            except UserError as error:
+                warn(f"Seed {seed} was not evaluated. {error}")
+                if not never_moved(each):
+                    faults[seed] = error
     page = report(run=[first.path])["report"]
-    return {**pool(seeds, name), "report": page}
+    try:
+        if faults:
+            raise UserError(" ".join(f"Seed {seed}: {error}" for seed, error in faults.items()))
+        return {**pool(seeds, name), "report": page}
+    except UserError as error:
+        raise UserError(
+            f"The recipe has no lift yet, since no seed may be left out. {error} "
+            "Fix that and repeat the command: the seeds that are done are kept."
+        ) from None
 
 
 def _train_first(train: Train, first: Run, training: Json) -> None:
@@ -92,17 +101,23 @@ def _others_are_unfinished(first: Run) -> bool:
     return not all(each.exists and each.read()["finished"] for each in list(seeds_of(first).values())[1:])
 
 
-def _train_others(train: Train, seeds: Mapping[int, Run], training: Json) -> None:
-    """The first failure stops the rest, since the recipe has no lift while a seed is missing."""
+def _train_others(train: Train, seeds: Mapping[int, Run], training: Json) -> dict[int, UserError]:
+    """Train every seed, even after one has failed, and return the error of each that failed."""
     (_, first), *others = seeds.items()
     kept: Json = {"overwrite": False}
     if first.read().get("start_adapter"):  # the original may have been this very folder's adapter
         kept["start_adapter"] = first.start
     for _, each in others:  # so that the report knows of seeds that never began
         each.path.mkdir(parents=True, exist_ok=True)
+    faults = {}
     for number, (seed, each) in enumerate(others, 2):
         note(f"Training run {number} of {len(seeds)}, with seed {seed}, in {each.path}")
-        train(**training | kept | {"seed": seed, "run": each.path})
+        try:
+            train(**training | kept | {"seed": seed, "run": each.path})
+        except UserError as error:
+            warn(f"Seed {seed} did not finish. {error}")
+            faults[seed] = error
+    return faults
 
 
 def run_checkout(folder: Path, **flags: Any) -> Evaluation | Recipe:

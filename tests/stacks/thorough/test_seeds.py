@@ -71,7 +71,7 @@ def test_a_seed_that_stops_blocks_the_lift_and_a_dead_one_counts_as_none(rlvr, s
     monkeypatch.setattr("rlvr.training.stages.grpo.fit", fit_with_no_reward)
     flags = short | {"verifier": verifier, "seeds": 2, "steps": 8 if seed else 2, "prompts_per_step": 2}
     if seed:
-        with pytest.raises(library.UserError, match="Training stopped"):
+        with pytest.raises(library.UserError, match=r"no seed may be left out. Seed 1: Training stopped"):
             library.run(**flags)
         assert "Seed 1: its training has not finished" in words(rlvr("report", "--json"))
     result = library.run(**flags, on_trouble="warn")
