@@ -1,10 +1,10 @@
 """Multiple-choice questions: MMLU's headerless CSV files and folders, the hub's layout, or rows with options.
 
-An answer such as "2" or "A" can be a letter, an index or an option's text, so a whole source decides its notation.
+An answer such as "2" or "A" can be a letter, an index or an option's text, so a whole file decides its notation.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -68,7 +68,7 @@ class _ChoiceRow(NamedTuple):
         if len(matches := self.matches(notation)) != 1:
             raise UserError(
                 f"{self.where}: read as {notation}, the answer {self.answer[:40]!r} names "
-                f"{len(matches) or 'none'} of its {len(self.options)} options. Correct it. All of the answers are "
+                f"{len(matches) or 'none'} of its {len(self.options)} options. Correct it. All of a file's answers are "
                 f"read in one way, which --answer-is can set: {', '.join(_NOTATIONS)}."
             )
         return ChoiceQuestion(self.where, self.subject, self.text, tuple(self.options), matches[0])
@@ -78,10 +78,14 @@ def load_questions(
     source: str | RowsInMemory, split: str, notation: AnswerNotation | None = None, encoding: str | None = None
 ) -> list[ChoiceQuestion]:
     """The "test" questions, or the "dev" questions, of which there may be none."""
-    rows = _read_split(source, split, encoding)
-    test_rows = _read_split(source, "test", encoding) if rows and split != "test" else []
-    notation = notation or _detect_notation(rows + test_rows)  # A short dev split alone may fit several notations.
-    return [row.question(notation) for row in rows]
+    files = _read_split(source, split, encoding)
+    test_files = _read_split(source, "test", encoding) if files and split != "test" else []
+    fit_all = set(_NOTATIONS).intersection(*map(_fitting_notations, files + test_files))
+    questions = []
+    for rows in files:
+        chosen = notation or _detect_notation(rows, fit_all)
+        questions += [row.question(chosen) for row in rows]
+    return questions
 
 
 def letter(index: int) -> str:
@@ -89,13 +93,19 @@ def letter(index: int) -> str:
     return (letter(index // 26 - 1) if index >= 26 else "") + ascii_uppercase[index % 26]
 
 
-def _detect_notation(rows: Sequence[_ChoiceRow]) -> AnswerNotation:
-    """The notation in which every answer names an option. If several do, they must name the same options."""
-    labelled = any(row.answer in row.labels for row in rows)  # Then a number is a label, and not an index.
-    possible = [notation for notation in _NOTATIONS if not (labelled and notation.startswith("index"))]
-    fits = [notation for notation in possible if all(row.matches(notation) for row in rows)]
+def _fitting_notations(rows: Sequence[_ChoiceRow]) -> list[AnswerNotation]:
+    """The notations in which every answer names an option."""
+    labelled = all(row.answer in row.labels for row in rows)  # Then a number is a label, and not an index.
+    possible: Collection[AnswerNotation] = ("letter", "text") if labelled else _NOTATIONS
+    return [notation for notation in possible if all(row.matches(notation) for row in rows)]
+
+
+def _detect_notation(rows: Sequence[_ChoiceRow], fit_all: Collection[AnswerNotation]) -> AnswerNotation:
+    """A short file may fit several notations, so those that fit all the files of its source are preferred."""
+    fits = _fitting_notations(rows)
     if not fits:  # Take the one that fits most rows, so that the error names the odd row out.
-        return max(possible, key=lambda notation: sum(bool(row.matches(notation)) for row in rows))
+        return max(_NOTATIONS, key=lambda notation: sum(bool(row.matches(notation)) for row in rows))
+    fits = [notation for notation in fits if notation in fit_all] or fits
     for row in rows:
         if len({row.matches(notation)[0] for notation in fits}) > 1:
             flags = " or ".join(f"--answer-is {notation}" for notation in fits)
@@ -103,7 +113,8 @@ def _detect_notation(rows: Sequence[_ChoiceRow]) -> AnswerNotation:
     return fits[0]
 
 
-def _read_split(source: str | RowsInMemory, split: str, encoding: str | None) -> list[_ChoiceRow]:
+def _read_split(source: str | RowsInMemory, split: str, encoding: str | None) -> list[list[_ChoiceRow]]:
+    """The rows of each of the split's files."""
     options = ReadOptions(_COLUMNS, encoding)
     if split == "test":
         tables = tables_to_test(source, options, _HUB_NAMES)
@@ -111,7 +122,7 @@ def _read_split(source: str | RowsInMemory, split: str, encoding: str | None) ->
         tables = [file_table(file, split, options) for file in beside]
     else:
         tables = open_tables(source, options, _HUB_NAMES).get(split, [])
-    return [row for table in tables for row in _read_table(table, encoding)]
+    return [_read_table(table, encoding) for table in tables]
 
 
 def _dev_files_beside(path: Path) -> list[Path]:

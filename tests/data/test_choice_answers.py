@@ -78,15 +78,9 @@ def test_a_short_dev_split_is_read_as_its_test_split_is(write, telling, expected
     assert golds(write("set/dev.jsonl", quiz((WORDS, 2))).parent, "dev") == expected
 
 
-def test_the_files_of_a_source_share_one_notation(write):
+def test_files_that_are_clear_may_differ_from_each_other(write):
     write("set/test/a.jsonl", quiz((WORDS, "D")))
-    with pytest.raises(UserError, match=r"b\.jsonl, line 1: read as letter"):
-        golds(write("set/test/b.jsonl", quiz((WORDS, 0))).parents[1])
-
-
-def test_a_numbered_label_is_not_taken_for_an_index_beside_other_rows(write):
-    with pytest.raises(UserError, match="line 2: read as letter"):
-        golds(write("quiz.jsonl", quiz(({"text": WORDS, "label": NUMBERS}, "1"), (WORDS, 0))))
+    assert golds(write("set/test/b.jsonl", quiz((WORDS, 0))).parents[1]) == "DA"
 
 
 @pytest.mark.skipif(not MMLU.is_dir(), reason="needs a local copy of MMLU")
