@@ -1,13 +1,13 @@
 """`rlvr perplexity`: how well each arm predicts a text.
 
-A window slides over the text, so that each token is scored exactly once.
+A window slides over the text, so that each token is scored exactly once and the text is never held whole.
 """
 
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import TypeVar, cast
+from itertools import chain, islice
+from typing import Any, TypeVar, cast
 
 from rlvr.data.tables import read_text
 from rlvr.evaluation.arms import Weights
@@ -31,6 +31,7 @@ BLOCK = 256
 STRETCHES = 20
 """Neighbouring tokens are far from independent, so the interval is over at most this many stretches of the text."""
 WINDOWS_AT_ONCE = 8
+CHUNK, MARGIN = 2**16, 2**10
 
 
 @takes(PerplexityOptions)
@@ -41,34 +42,34 @@ def perplexity(options: PerplexityOptions) -> Perplexity:
 
 def measure_perplexity(job: Job[PerplexityOptions], opened: Weights | None = None) -> Perplexity:
     options = job.options
-    text = "".join(read_text(source_of(options.data), options.lines, options.encoding))
-    if not text.strip():
-        raise UserError(f"There is no text to score in {options.data}. Pass other --data, or a larger --lines.")
+    size, contents = _size_and_hash(options)
     model = opened.model if opened else open_base(job)
     weights = opened or open_weights(job, model, open_tuned(job, model))
     tokenizer = model.tokenizer
     window, stride = _window_and_stride(options, weights.engine.longest_query - 1)
-    inputs = digest([hashlib.sha256(text.encode()).hexdigest(), window, stride])
+    inputs = digest([contents, window, stride])
     if saved := saved_before(job, "perplexity", inputs, weights):
         return cast(Perplexity, saved)
     start = tokenizer.bos_token_id if tokenizer.bos_token_id is not None else model.end_ids[0]
-    tokens = tokenizer.encode(text, add_special_tokens=False, verbose=False)
-    count = len(tokens)
+
+    def tokens() -> Iterator[int]:
+        return tokenise(read_text(source_of(options.data), options.lines, options.encoding), tokenizer)
 
     def token_losses(adapter: Adapter | None) -> Iterator[float]:
-        for batch in _batched(windows(tokens, start, window, stride), WINDOWS_AT_ONCE):
+        for batch in _batched(windows(tokens(), start, window, stride), WINDOWS_AT_ONCE):
             for _, logprobs in sorted(weights.engine.score(batch, adapter)):
                 yield from (-logprob for logprob in logprobs)
 
     def block_losses(adapter: Adapter | None) -> list[float]:
         return list(map(math.fsum, _batched(track(token_losses(adapter), "Scoring", count), BLOCK)))
 
+    count = sum(1 for _ in track(tokens(), "Counting tokens"))
     rows: list[Json] = [{"start": at, "tokens": min(BLOCK, count - at)} for at in range(0, count, BLOCK)]
     for arm, blocks in weights.by_arm(block_losses).items():
         for row, loss in zip(rows, blocks, strict=True):
             row[arm] = {"nll": loss}
     figures: Perplexity = {
-        **summarise_losses(rows, len(text.encode())),
+        **summarise_losses(rows, size),
         "data": str(options.data),
         "window": window,
         "stride": stride,
@@ -76,6 +77,21 @@ def measure_perplexity(job: Job[PerplexityOptions], opened: Weights | None = Non
         "inputs": inputs,
     }
     return save(job, "perplexity", figures, rows, weights)
+
+
+def tokenise(pieces: Iterable[str], tokenizer: Any) -> Iterator[int]:
+    """The tokens of the joined pieces. A chunk's edges would split words, so its margins are read but not kept."""
+    text, done = "", 0  # The tokens that start before `done` have already been yielded.
+    for piece in chain(pieces, [None]):
+        text += piece or ""
+        if piece is not None and len(text) < CHUNK:
+            continue
+        encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        starts = [start for start, _ in encoded["offset_mapping"]]
+        cut = len(text) + 1 if piece is None else max((at for at in starts if at <= len(text) - MARGIN), default=0)
+        yield from (token for token, at in zip(encoded["input_ids"], starts, strict=True) if done <= at < cut)
+        keep = max((at for at in starts if at <= cut - MARGIN), default=0)
+        text, done = text[keep:], cut - keep
 
 
 def windows(tokens: Iterable[int], start_id: int, window: int, stride: int) -> Iterator[Query]:
@@ -103,6 +119,17 @@ def summarise_losses(rows: Sequence[Json], size_in_bytes: int) -> Perplexity:
     bounds = mean_interval([each * len(sums) / tokens for each in sums])
     interval = [math.exp(change + bound) for bound in bounds] if bounds else None
     return {**result, "ratio": math.exp(change), "ratio_ci": interval}
+
+
+def _size_and_hash(options: PerplexityOptions) -> tuple[int, str]:
+    size, blank, contents = 0, True, hashlib.sha256()
+    for piece in read_text(source_of(options.data), options.lines, options.encoding):
+        encoded = piece.encode()
+        size, blank = size + len(encoded), blank and piece.isspace()
+        contents.update(encoded)
+    if blank:
+        raise UserError(f"There is no text to score in {options.data}. Pass other --data, or a larger --lines.")
+    return size, contents.hexdigest()
 
 
 def _window_and_stride(options: PerplexityOptions, longest: int) -> tuple[int, int]:

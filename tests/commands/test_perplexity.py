@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rlvr as api
 from rlvr.commands import perplexity
+from tests import tiny
 
 TEXT = "Ava has a red hat, naïvely.\nBen has a blue cup — 日本語.\n" * 12
 
@@ -39,6 +41,19 @@ def test_a_run_gets_a_paired_interval_from_the_command_and_the_function(rlvr, ru
     assert result["ratio_ci"][0] < result["ratio"] < result["ratio_ci"][1]
     assert result["window"] == 2048
     assert f"tuned / base: {result['ratio']:.4f}" in rlvr("perplexity", "--data", text).out
+
+
+def test_streaming_gives_the_tokens_of_the_whole_text_in_level_memory(monkeypatch):
+    monkeypatch.setattr(perplexity, "CHUNK", 3000)
+    tokenizer, peaks = tiny.make_tokenizer(), []
+    pieces = [(TEXT * 20)[at : at + 97] for at in range(0, len(TEXT) * 20, 97)]
+    assert list(perplexity.tokenise(pieces, tokenizer)) == tokenizer.encode(TEXT * 20, add_special_tokens=False)
+    for times in (1, 10):
+        tracemalloc.start()
+        sum(1 for _ in perplexity.windows(perplexity.tokenise(pieces * times, tokenizer), 1, 64, 32))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
 
 
 @pytest.mark.parametrize(
