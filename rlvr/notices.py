@@ -68,10 +68,8 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
     """Yield `items` under a progress bar, or with a line now and then when stderr is a log."""
     if stderr.is_terminal:
         columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        with Progress(
-            *columns, TimeRemainingColumn(), console=stderr, transient=True, redirect_stdout=False
-        ) as progress:
-            yield from progress.track(items, total=total, description=printable(label))
+        with Progress(*columns, TimeRemainingColumn(), console=stderr, transient=True, redirect_stdout=False) as bar:
+            yield from bar.track(items, total=total, description=printable(label))
         return
     started = logged = time.monotonic()
     for done, item in enumerate(items, 1):

@@ -262,11 +262,9 @@ def design_prompt(
     name = _format_name(settings, code)
     format = FORMATS[name]
     chat = is_chat_model(model) if settings.prompt_style == "auto" else settings.prompt_style == "chat"
-    if code and not chat:
-        return Prompt(
-            style="plain", template=plain_template(model, code), preamble=[], stops=[*END_OF_FUNCTION], format="none"
-        )
     template = chat_template(model, settings.thinking) if chat else plain_template(model, code)
+    if code and not chat:
+        return Prompt(style="plain", template=template, preamble=[], stops=[*END_OF_FUNCTION], format="none")
     stops = [] if chat else [*format.stops]
     instruction = format.instruction if settings.instruction is None else settings.instruction
     native = with_tools(model, template, tools) if tools and chat else None
@@ -274,15 +272,12 @@ def design_prompt(
         instruction, stops = f"{syntax.tool_instructions(tools)}\n\n{instruction}".strip(), [*stops, END_OF_CALL]
     preamble = [{"role": "system", "content": instruction}] if instruction else []
     for example in () if code else _examples(settings, train, format, verifier):
-        preamble += [
-            *example.problem.messages,
-            *(example.transcript if native else syntax.as_plain_turns(example.transcript)),
-        ]
+        preamble += example.problem.messages
+        preamble += example.transcript if native else syntax.as_plain_turns(example.transcript)
     shown = "\n".join(turn["content"] for turn in preamble if turn["role"] != "user")
     asked = name if format.request and re.search(format.request, shown) else "none"
-    prompt = Prompt(
-        style="chat" if chat else "plain", template=native or template, preamble=preamble, stops=stops, format=asked
-    )
+    template = native or template
+    prompt = Prompt(style="chat" if chat else "plain", template=template, preamble=preamble, stops=stops, format=asked)
     return {**prompt, "tools": list(tools), "tool_role": bool(native)} if tools else prompt
 
 

@@ -32,9 +32,8 @@ def gold_replies(
             break
         faults = []
         for turns in _candidates(task, problem):
-            (reply,) = rollout(
-                _Replay(task.prompter.of_set(problem.origin.source), iter(turns)), task.arm(), [problem], decoding
-            )
+            replay = _Replay(task.prompter.of_set(problem.origin.source), iter(turns))
+            (reply,) = rollout(replay, task.arm(), [problem], decoding)
             if not reply.cut_off and task.verifier([reply])[0].correct:
                 accepted.append(reply)
                 break

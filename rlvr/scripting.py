@@ -61,9 +61,8 @@ class ScriptModel:
             settings, splits = self._job.settings, self._splits
             verifier = None if splits.kind == "code" else open_verifier(settings, splits, Consent())
             environment = open_environment(settings, Consent())
-            self._prompter = inputs.open_prompter(
-                self._job, model, splits, verifier, environment.schemas if environment else None
-            )
+            tools = environment.schemas if environment else None
+            self._prompter = inputs.open_prompter(self._job, model, splits, verifier, tools)
         if self._job.record and self._job.record.get("start_adapter"):
             warn(
                 "This run started from an adapter, and fast_generate with no lora_request is the bare model. "
@@ -74,9 +73,8 @@ class ScriptModel:
 
     @cached_property
     def _splits(self) -> Splits:
-        return (
-            inputs.open_splits(self._job, graded=False) if self._job.record else read_source(self._job.settings).splits
-        )
+        job = self._job
+        return inputs.open_splits(job, graded=False) if job.record else read_source(job.settings).splits
 
     def load_lora(self, path: str | Path) -> Adapter:
         """Takes an adapter folder, or a run folder. It is checked again only when its files change."""
@@ -150,9 +148,7 @@ def pass_at_1(use_lora: bool, n: int | None, experiment: Json) -> float:
     job = resolve(build(EvalOptions, {"limit": n, "defaults": experiment}))
     inputs.warn_of_ignored_defaults(job)
     task = inputs.open_task(job)
-    adapter = (
-        inputs.open_tuned(job, task.prompter.model) if use_lora else None
-    )  # an unfinished run still has a base arm
+    adapter = inputs.open_tuned(job, task.prompter.model) if use_lora else None  # an unfinished run has a base arm
     evaluator = Evaluator(job, task, inputs.open_weights(job, task.prompter.model, adapter))
     return fmean(each["correct"] for each in evaluator.check(evaluator.decode(use_lora)))
 

@@ -285,8 +285,5 @@ def _row_function(settings: GradeSettings) -> RowFunction:
 
 
 def _is_source(member: object) -> bool:
-    return (
-        isinstance(member, str | Path | RowsInMemory | list)
-        or hasattr(member, "column_names")
-        or hasattr(member, "columns")
-    )
+    is_table = hasattr(member, "column_names") or hasattr(member, "columns")
+    return is_table or isinstance(member, str | Path | RowsInMemory | list)

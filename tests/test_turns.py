@@ -229,7 +229,7 @@ def test_the_methods_of_a_trl_environment_are_its_tools(play):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"tools": [Safe]}, "is a class, and a tool is a function.*--env"),
+        ({"tools": [Safe]}, "is a class, and not a function.*--env"),
         ({"env": type("NoReset", (), {"step": Echo.step})}, "lacks the method reset"),
         ({"env": type("NoStep", (), {"reset": Echo.reset, "reward": Echo.reward})}, "lacks the method step"),
     ],

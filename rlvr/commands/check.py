@@ -48,14 +48,6 @@ def check(options: RunOptions) -> Json:
 
 def _timed_run(settings: Settings) -> Json:
     """A GPU's first step includes compiling its kernels, so there the second is timed."""
-    return {
-        "auto": False,
-        "steps": 2 if hardware.gpus() else 1,
-        "warm_start": "gold" if settings.warm_start == "gold" else "none",
-        "warm_steps": 4,
-        "minutes": 24 * 60,
-        "validate_every": 0,
-        "keep": "last",
-        "report_to": "none",
-        "on_trouble": "warn",
-    }
+    short = {"steps": 2 if hardware.gpus() else 1, "warm_steps": 4, "minutes": 24 * 60}
+    unwatched = {"validate_every": 0, "keep": "last", "report_to": "none", "on_trouble": "warn"}
+    return {"auto": False, "warm_start": "gold" if settings.warm_start == "gold" else "none", **short, **unwatched}

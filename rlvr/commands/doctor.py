@@ -87,14 +87,7 @@ def _smoke(job: Job[DoctorOptions]) -> str:
     """Train at the real batch size, so that a lack of memory shows too, on random rewards, which give a gradient."""
     with TemporaryDirectory(prefix="rlvr-smoke-") as scratch:
         both: Json = {"run": scratch} | only(CodeConsent, job.options.given)
-        short: Json = {
-            "preset": job.preset,
-            "control": "random",
-            "steps": 2,
-            "warmup_steps": 0,
-            "validation_size": 8,
-            "validate_every": 2,
-        }
-        train(**job.chosen | both | short)
+        short: Json = {"steps": 2, "warmup_steps": 0, "validation_size": 8, "validate_every": 2}
+        train(**job.chosen | both | short | {"preset": job.preset, "control": "random"})
         evaluate(**only(ModelSettings, job.chosen) | both, limit=8, trust_run=True)
     return "two steps and an evaluation ran"

@@ -181,9 +181,8 @@ def _position(decided: Sequence[Json]) -> Json:
 def _longer(rows: Sequence[Json], rater: str) -> Json:
     """How often the verdict under the key `rater` goes to the longer answer."""
     uneven = [row for row in rows if len(row["first"]) != len(row["second"])]
-    picks = [
-        (row[rater] == "first") == (len(row["first"]) > len(row["second"])) for row in uneven if row[rater] != "tie"
-    ]
+    firm = [row for row in uneven if row[rater] != "tie"]
+    picks = [(row[rater] == "first") == (len(row["first"]) > len(row["second"])) for row in firm]
     return share(len(uneven), picks.count(True), picks.count(False))
 
 

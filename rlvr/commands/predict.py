@@ -52,11 +52,8 @@ def predict(options: PredictOptions) -> Json:
     names = _free_names(replies[0], {column for row in rows for column in row})
     by_row = dict(zip(problems, replies, strict=True))
     rows = [row | {names[key]: by_row.get(at, {}).get(key) for key in names} for at, row in enumerate(rows)]
-    counts = {
-        "n": len(replies),
-        "cut_off": sum(each["cut_off"] for each in replies),
-        "no_answer": sum(each["answer"] is None for each in replies),
-    }
+    unanswered = sum(each["answer"] is None for each in replies)
+    counts = {"n": len(replies), "cut_off": sum(each["cut_off"] for each in replies), "no_answer": unanswered}
     if not (output and partial):
         return counts | {"rows": as_json(rows)}
     write_table(output, rows)

@@ -120,12 +120,8 @@ def _compare(runs: Sequence[RunReport]) -> Json:
     knows_answers = all("value" in run.lead["split"] for run in runs)
     pairs = every_pair(tuned, knows_answers=knows_answers)
     against_first = {pair["b"]: pair for pair in pairs if pair["a"] == first.name}
-    result: Json = {
-        "n": len(shared),
-        "runs": [],
-        "correction": "bonferroni" if len(pairs) > 1 else None,
-        "cautions": [],
-    }
+    correction = "bonferroni" if len(pairs) > 1 else None
+    result: Json = {"n": len(shared), "runs": [], "correction": correction, "cautions": []}
     for run in runs:
         # The first run's row says which cluster a problem is in.
         own = [{**rows[first.name], **only(ARMS, rows[run.name])} for rows in shared]

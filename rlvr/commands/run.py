@@ -36,9 +36,7 @@ def run(options: RunOptions) -> Evaluation | Recipe:
 
 def run_with(train: Train, evaluate: Evaluate, options: RunOptions) -> Evaluation | Recipe:
     if hardware.world_size() > 1:
-        raise UserError(
-            "Only training runs on several processes. Use `accelerate launch train.py`, then `python eval.py`."
-        )
+        raise UserError("Only training runs on several processes: `accelerate launch train.py`, then `python eval.py`.")
     options = configured(options)
     first, given = options.folder, options.given
     check_page(first.report)  # now, and not after the training

@@ -42,9 +42,8 @@ def _runs_under(folder: Path) -> Iterator[Run]:
 def _describe(run: Run) -> Json:
     record, history = run.read(), run.history()
     stopped = record["finished"] and record["finished"].get("stopped")
-    evaluation = main_evaluation(
-        [each for each in results_in(run.evals) if "adapter" not in each.result["options"]], run
-    )
+    own = [each for each in results_in(run.evals) if "adapter" not in each.result["options"]]
+    evaluation = main_evaluation(own, run)
     return {
         "model": record["model"]["name"],
         "data": label(record["settings"]["data"]),

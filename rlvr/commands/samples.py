@@ -99,9 +99,8 @@ def _groups(options: SamplesOptions) -> Json:
     if not kept:
         raise UserError(f"{run.path}: {NO_ROLLOUTS}")
     if options.step and options.step not in kept:
-        raise UserError(
-            f"{run.path} holds no rollouts of step {options.step}. Give --step one of: {', '.join(map(str, kept))}."
-        )
+        steps = ", ".join(map(str, kept))
+        raise UserError(f"{run.path} holds no rollouts of step {options.step}. Give --step one of: {steps}.")
     step = options.step or (None if options.search else kept[-1])
     groups = [group for each in ([step] if step else reversed(kept)) for group in read_step(run, each)]
     matches = []

@@ -73,9 +73,7 @@ def _run_stages(job: Job[TrainOptions], claim: Claim, backend: str) -> Plan:
     if settings.warm_start != "none":
         plan = replace(plan, start=train_warm_start(job, claim, plan, backend))
         if not claim.checkpoint and job.deadline - time.time() < LEAST_SHARE_FOR_GRPO * 60 * (settings.minutes or 0):
-            note(
-                "The warm start used the time, so there is no GRPO. Repeat the command with another --minutes to go on."
-            )
+            note("The warm start used the time, so there is no GRPO. For that, repeat it with another --minutes.")
             return plan
     if settings.steps:
         run_stage(grpo.fit, plan, backend, claim.run, claim.checkpoint, on_loaded=claim.save_record)

@@ -29,11 +29,7 @@ from rlvr.notices import UserError, note
 from rlvr.settings.fields import label
 from rlvr.types import Json, Problem, Rollout, Splits
 
-HUB_NAMES = {
-    "gsm8k": "openai/gsm8k:main",
-    "math500": "HuggingFaceH4/MATH-500",
-    "humaneval": "openai/openai_humaneval",
-}
+HUB_NAMES = {"gsm8k": "openai/gsm8k:main", "math500": "HuggingFaceH4/MATH-500", "humaneval": "openai/openai_humaneval"}
 DEMOS = "demo", "demo-unseen"
 BUILT_IN = (*DEMOS, *HUB_NAMES)
 VALIDATION_SIZE = 200

@@ -112,9 +112,7 @@ def _with_parsed_calls(record: Record, turn: dict[str, Any]) -> Message:
             function = {"name": name, "arguments": json.loads(given) if isinstance(given, str) else given}
             message["tool_calls"][at] = call | {"type": "function", "function": function}
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise UserError(
-            f"{record.where} has a tool call without a name or with broken arguments. Correct it."
-        ) from None
+        raise UserError(f"{record.where} has a tool call with no name or with broken arguments. Correct it.") from None
     return message
 
 

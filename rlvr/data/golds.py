@@ -24,9 +24,7 @@ _AMOUNT = re.compile(
 )
 _COMMA_STYLE = re.compile(r"(\d+|[1-9]\d{0,2}([.' \xa0\u202f]\d{3})+)(,\d+)?")
 _POINT_STYLE = re.compile(r"(\d+|[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+)(\.\d+)?")
-_PASS_DECIMAL = (
-    "Pass --decimal comma to read commas as decimal marks, or --decimal point to keep every answer as written."
-)
+_PASS_DECIMAL = "Pass --decimal comma to read commas as decimal marks, or --decimal point to keep answers as written."
 
 
 def read_gold(record: Record, column: str | None, needed: bool) -> tuple[str, str, Any]:

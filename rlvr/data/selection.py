@@ -48,9 +48,7 @@ def values_in(rows: Sequence[Mapping[str, Any]], column: str, flag: str) -> list
     if not any(record.column(column) for record in records):
         raise records[0].column_error(f'no column "{column}"', f"Give {flag} one of those. An old result has none.")
     cells = ("" if (cell := record.get(column)) is None else cell for record in records)
-    return [
-        cell.strip() if isinstance(cell, str) else json.dumps(as_native(cell), ensure_ascii=False) for cell in cells
-    ]
+    return [one.strip() if isinstance(one, str) else json.dumps(as_native(one), ensure_ascii=False) for one in cells]
 
 
 def spread(items: Sequence[T], n: int) -> list[T]:

@@ -86,9 +86,7 @@ class Tool:
     def __init__(self, user: UserFunction) -> None:
         self.user, self.name = user, function_part(user.name)
         if inspect.isclass(user.function):
-            raise UserError(
-                f"{user.name} is a class, and a tool is a function. To offer its methods, pass it as --env."
-            )
+            raise UserError(f"{user.name} is a class, and not a function. To offer its methods, pass it as --env.")
         if not self.name.isidentifier():
             raise UserError(f"The model calls a tool by its name, and {user.name} has none. Define it with def.")
         try:

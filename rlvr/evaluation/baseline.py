@@ -69,9 +69,8 @@ def candidate_prompts(
         if not has_one_layout or wanted["shots"] > len(train) or not changes.keys().isdisjoint(fixed):
             continue
         with stderr.capture():  # a prompt whose examples are all rejected is left out below, and needs no note
-            prompt = design_prompt(
-                model, settings.model_copy(update=changes), train, verifier=task.verifier, tools=tools
-            )
+            changed = settings.model_copy(update=changes)
+            prompt = design_prompt(model, changed, train, verifier=task.verifier, tools=tools)
         has_examples = any(turn["role"] == "assistant" for turn in prompt["preamble"])
         tokens = max_tokens if has_examples or "max_tokens" in fixed else max(max_tokens, ZERO_SHOT_TOKENS)
         is_new = not any((each.task.prompter.prompt, each.max_tokens) == (prompt, tokens) for each in trials)

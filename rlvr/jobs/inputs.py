@@ -103,9 +103,7 @@ def _with_examples(splits: Splits, settings: Settings) -> Splits:
     order = spread(splits.test, settings.shots) if settings.shots_from == "across" else splits.test
     examples = tuple(order[: settings.shots])
     shown = {problem.wording for problem in examples}
-    note(
-        f"{settings.data} has no train split, so {settings.shots} of its problems are worked examples, and not tested."
-    )
+    note(f"{settings.data} has no train split, so {settings.shots} of its problems are worked examples and not tested.")
     return replace(splits, train=examples, test=tuple(each for each in splits.test if each.wording not in shown))
 
 
@@ -123,11 +121,8 @@ def seen_in_training(job: Job[Any], tested: Splits) -> frozenset[str] | None:
     adapter = job.options.given.get("adapter")
     if not (job.run or adapter):
         return None
-    if (
-        job.run
-        and on_own_problems(job)
-        and (not adapter or Run.holding(Path(adapter)) in (None, Run(job.run.path.resolve())))
-    ):
+    holder = Run.holding(Path(adapter)) if adapter else None
+    if job.run and on_own_problems(job) and holder in (None, Run(job.run.path.resolve())):
         return kept.seen if (kept := kept_by(job.run, job)) else None
     trained = training_splits(job, tested)
     is_known = trained and (job.run or len(trained.train) > job.settings.shots)  # and not only worked examples
@@ -194,9 +189,8 @@ def open_prompter(
         return Prompter(model, prompt)
     tested = tested or open_splits(job, graded=False)
     trained = training_splits(job, tested) if settings.shots and tested.kind != "code" else None
-    return Prompter(
-        model, prompt_for(model, settings, tested, trained.train if trained else (), verifier, tools, recorded)
-    )
+    examples = trained.train if trained else ()
+    return Prompter(model, prompt_for(model, settings, tested, examples, verifier, tools, recorded))
 
 
 def open_tuned(job: Job[Any], model: Model) -> Adapter | None:
@@ -268,7 +262,6 @@ def _warn_of_changed_code(job: Job[Any], verifier: Verifier, environment: Enviro
     now: RunRecord = {**job.record, "settings": plain(dict(job.settings)), "verifier": code_record(verifier)}
     now["world"] = list(map(code_record, environment.functions if environment else ()))
     follows_data = job.settings.verifier == job.record["settings"]["verifier"] == "auto" and not on_own_problems(job)
-    if changes := only(
-        {"tools", "env"} if follows_data else {"verifier", "tools", "env"}, differences(job.record, now)
-    ):
+    watched = {"tools", "env"} if follows_data else {"verifier", "tools", "env"}
+    if changes := only(watched, differences(job.record, now)):
         warn(f"Since the run was trained, {'; '.join(changes.values())}. Both arms are measured as it is now.")

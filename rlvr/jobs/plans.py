@@ -65,13 +65,9 @@ def prepare(
 def _shaping(settings: Settings, splits: Splits, environment: Environment | None) -> tuple[Shaping, ...]:
     weights = settings.reward_weight or [1.0] * len(settings.reward)
     if len(weights) != len(settings.reward):
-        raise UserError(
-            f"There are {len(settings.reward)} of --reward and {len(weights)} of --reward-weight. Give one each."
-        )
+        raise UserError(f"There are {len(settings.reward)} --reward and {len(weights)} --reward-weight. Give one each.")
     call_options = call_options_of(settings, splits.problems)
-    rewards = tuple(
-        load_reward(given, call_options, weight) for given, weight in zip(settings.reward, weights, strict=True)
-    )
+    rewards = tuple(load_reward(given, call_options, weights[at]) for at, given in enumerate(settings.reward))
     if settings.format_reward:
         rewards = (load_reward(settings.format_reward, call_options, settings.format_weight), *rewards)
     play, first = environment.play if isinstance(environment, CustomEnvironment) else Rollout, splits.problems[0]

@@ -241,9 +241,7 @@ def _read_config(options: Options) -> Json:
     values = {spellings.get(key, key.replace("-", "_")): value for key, value in file.items()}
     where = f" in {path}"
     if consent := sorted(EvalOptions.named(fields.Role.CONSENT) & values.keys()):
-        raise UserError(
-            f"A config file cannot permit code to run. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}."
-        )
+        raise UserError(f"A file cannot permit code to run. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}.")
     # Given to a command that does not take them, these are more likely mistakes for settings of training.
     mistakes = {"step", "rollouts"} - type(options).model_fields.keys()
     fields.check_known(values, every_field() - {"config", "defaults", "same_process", *mistakes}, where)

@@ -149,13 +149,9 @@ def _environment_functions(task: Task) -> Sequence[Any]:
 
 def _files_read(job: Job[Any], task: Task | None) -> Iterator[Path]:
     """The local data and code that a result depends on. The problems that a run keeps never change."""
-    code = (
-        [each.name for each in (task.verifier, *task.verifier.parts.values(), *_environment_functions(task))]
-        if task
-        else []
-    )
-    problems = None
+    code, problems = [], None
     if task:
+        code = [each.name for each in (task.verifier, *task.verifier.parts.values(), *_environment_functions(task))]
         problems = task.splits.test if job.run else task.splits.problems
     if not isinstance(job.options, DataSettings):
         yield from _data_files(job, job.options.data, problems)

@@ -49,9 +49,7 @@ def train_warm_start(job: Job[TrainOptions], claim: Claim, plan: Plan, backend: 
         run_isolated(partial(_train, read_rows(replies), stage), job, plan, backend)
         claim.record["warm_start"] = str(adapter_digest(stage.lora))
     if adapter_digest(stage.lora) != claim.record["warm_start"]:
-        raise UserError(
-            f"{stage.lora} no longer holds the warm start's adapter. Restore it from a copy, or pass --overwrite."
-        )
+        raise UserError(f"{stage.lora} no longer holds the warm start's adapter. Restore it, or pass --overwrite.")
     claim.save_record()
     return open_start(stage.lora, plan.model, backend)
 
@@ -93,9 +91,7 @@ def _from_base(job: Job[TrainOptions], plan: Plan, enough: float) -> list[Rollou
             break
     weights.engine.close()
     pairs = zip(rollouts, scores, strict=True)
-    right = {
-        (each.problem.id, each.completion_ids): each for each, score in pairs if score.correct and not each.cut_off
-    }
+    right = {(one.problem.id, one.completion_ids): one for one, score in pairs if score.correct and not one.cut_off}
     if not right:
         raise UserError(
             f"--warm-start self found no right and finished reply in {total:,} samples of the base. "

@@ -230,9 +230,7 @@ def _fetch(name: str, revision: str | None, patterns: list[str], *, progress: bo
         with nullcontext() if progress else disable_progress_bars():
             return _download(name, revision, patterns)
     except errors.HFValidationError:
-        raise UserError(
-            f"There is no model folder {name}. --model takes a folder or a hub id like Qwen/Qwen2.5-3B."
-        ) from None
+        raise UserError(f"There is no model folder {name}. Give --model a folder, or a hub id: OWNER/NAME.") from None
     except errors.GatedRepoError:
         fix = "It is gated: accept its licence on the hub, then run `hf auth login`."
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):

@@ -38,9 +38,7 @@ def model_card(
     stages += [f"with GRPO for {steps} steps"] if steps else []
     header = yaml.safe_dump({"base_model": name}) if _HUB_ID.fullmatch(name) else ""
     library, joined = ("peft", "for") if logit_error is None else ("transformers", "and merged into")
-    check = (
-        "" if logit_error is None else f" The merged logits match base plus adapter to {logit_error:.1g} on average."
-    )
+    check = "" if logit_error is None else f" Its logits match base plus adapter to {logit_error:.1g} on average."
     title = _escaped(f"{base}, tuned on {_short_name(label(settings['data']))}")
     paragraphs = [
         f"---\n{header}library_name: {library}\ntags: [grpo, rlvr]\n---\n# {title}",

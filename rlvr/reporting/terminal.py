@@ -57,9 +57,7 @@ def show_check(result: Json) -> None:
         say(f"{flags}: {reason}")
     say(f"\ngroups with signal: {result['signal']:.0%}")
     if "called_tool" in result:
-        say(
-            f"episodes that called a tool: {result['called_tool']:.0%}; calls that failed: {result['failed_calls']:.0%}"
-        )
+        say(f"episodes that called a tool: {result['called_tool']:.0%}; failed calls: {result['failed_calls']:.0%}")
     errors = result["verifier_errors"]
     say(f"verifier errors: {len(errors)}{f', such as {errors[0]}' if errors else ''}")
     say(f"smallest lift that {result['test_size']:,} test problems can detect: about {points(result['detectable'])}")
@@ -271,11 +269,9 @@ def show_doctor(result: Json) -> None:
 def show_grade(result: Json) -> None:
     grades, rows = result["scores"], []
     for number, grade in enumerate(grades[:MOST_ROWS], 1):
-        verdict = "right" if grade["correct"] else "wrong"
+        verdict = "error" if grade["error"] else "right" if grade["correct"] else "wrong"
         values = (f"{value:.3g}" for value in (grade["value"], *grade["rewards"].values()))
-        rows.append(
-            [str(number), "error" if grade["error"] else verdict, *values, wording.brief(grade["answer"] or "")]
-        )
+        rows.append([str(number), verdict, *values, wording.brief(grade["answer"] or "")])
     table(["row", "", "score", *grades[0]["rewards"], "answer"], rows)
     if len(grades) > MOST_ROWS:
         say(f"{len(grades) - MOST_ROWS:,} more rows: --json has them all.")

@@ -181,9 +181,8 @@ def pair_verdict(pair: Any) -> str:
     """A clause that follows "which"."""
     chance = ("is " if pair["significant"] else "") + reading(estimate_of(pair))
     if rests_on_cut_offs(pair["split"]) and not pair.get("rests_on_errors"):
-        return (
-            f"is mostly that the replies became {'shorter' if pair['cut_off_change'] < 0 else 'longer'}, and {chance}"
-        )
+        length = "shorter" if pair["cut_off_change"] < 0 else "longer"
+        return f"is mostly that the replies became {length}, and {chance}"
     return chance
 
 

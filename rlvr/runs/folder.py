@@ -99,9 +99,7 @@ class Run:
         """The steps whose adapter is still held, in order. Step 0 is the warm start."""
         record = self.read()
         found = {int(seal.parent.name.removeprefix("checkpoint-")): seal.parent for seal in self.seals}
-        found |= {
-            row["step"]: self.snapshot(row["step"]) for row in self.history() if self.snapshot(row["step"]).exists()
-        }
+        found |= {row["step"]: path for row in self.history() if (path := self.snapshot(row["step"])).exists()}
         if "warm_start" in record:
             found[0] = self.warm_start.lora
         if record["finished"]:
@@ -185,9 +183,7 @@ class Run:
                 ownership.remove(self.path, (inner.path / name for name in last))
         spared = {path.resolve() for path in keep}
         ours = self.files(*self.products)
-        ownership.remove(
-            self.path, (path for path in ours if spared.isdisjoint([path.resolve(), path.resolve().parent]))
-        )
+        ownership.remove(self.path, (one for one in ours if spared.isdisjoint([one.resolve(), one.resolve().parent])))
 
     @contextmanager
     def lock(self) -> Iterator[None]:

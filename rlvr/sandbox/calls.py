@@ -106,9 +106,8 @@ def run_tests(names: dict[str, Any], prompt: str, test: str, entry_point: str) -
 class _Candidate:
     def __init__(self, known: dict[str, Any]) -> None:
         self.link, self.lock = _Link(), RLock()
-        self.errors = {
-            name: kind for name, kind in known.items() if isinstance(kind, type) and issubclass(kind, Exception)
-        }
+        classes = {name: kind for name, kind in known.items() if isinstance(kind, type)}
+        self.errors = {name: kind for name, kind in classes.items() if issubclass(kind, Exception)}
         # StopIteration would end a `map` over the test cases as if all had passed.
         self.errors["StopIteration"] = RuntimeError
         if not self.link.receive():

@@ -127,9 +127,7 @@ def _try_optimiser(values: Json, settings: Settings) -> None:
         schedule = get_scheduler(name, optimiser, settings.warmup_steps, settings.steps, extra)
     except Exception as error:  # each optimiser and schedule fails in its own way
         asked = ", ".join(f"{key}={value!r}" for key, value in settings.trl.items())
-        raise UserError(
-            f"The optimiser or its schedule cannot be built from {asked}: {error}\nCorrect --trl."
-        ) from None
+        raise UserError(f"The optimiser or schedule cannot be built from {asked}: {error}\nCorrect --trl.") from None
     if arguments.optim_args and options == bare:
         raise UserError(f"`optim_args` in --trl changes nothing for {values['optim']}. Leave it out, or set `optim`.")
     if extra and name.startswith("constant"):

@@ -103,9 +103,7 @@ def publish(run: Run, plan: Plan) -> Finished:
     elif checkpoint := (load(run, best) if best else None) or load(run, last["step"]):
         step, files = checkpoint.step, read_files(checkpoint.path)
     else:
-        raise UserError(
-            f"The last checkpoint in {run.path} cannot be read back. Check the disk and repeat the command."
-        )
+        raise UserError(f"The last checkpoint in {run.path} cannot be read. Check the disk and repeat the command.")
     _install(run, run.lora, files.naming(plan.model))
     finished: Finished = {"steps": last["step"], "adapter_step": step}
     if "stopped" in last or last["step"] < plan.settings.steps:  # the warm start may have left GRPO no time

@@ -83,9 +83,7 @@ def check_comparable(task: Task) -> None:
     if task.splits.kind == "code":
         raise UserError("Two programs cannot be compared as answers, so this task has no labels to reward.")
     if isinstance(task.environment, CustomEnvironment):
-        raise UserError(
-            "An episode's last move is no answer to vote on, because the environment may have led the model to it."
-        )
+        raise UserError("An episode's last move is no answer to vote on, since the environment may have led to it.")
 
 
 def check_extraction_ignores_gold(verifier: Verifier, rollouts: Sequence[Rollout], scores: Sequence[Score]) -> None:

@@ -113,9 +113,8 @@ class Rollouts:
     def __call__(self, prompts: list[str], trainer: Any) -> Json:
         plan = self.plan
         problems, seeds = [plan.problems[index] for index, _ in self._rows], [seed for _, seed in self._rows]
-        decoding = replace(
-            self.arm.prompter.decoding(plan.max_tokens, plan.settings.temperature), top_p=plan.settings.top_p
-        )
+        decoding = self.arm.prompter.decoding(plan.max_tokens, plan.settings.temperature)
+        decoding = replace(decoding, top_p=plan.settings.top_p)
         started = time.monotonic()
         with self.sampler.serving() as engine:
             rollouts = rollout(engine, self.arm, problems, decoding, seeds)

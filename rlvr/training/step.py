@@ -114,9 +114,8 @@ class Step(StageTrainer):
         self._token_gaps.append(token_gaps(logprobs, rows))
         if self._exact:
             return rows["advantages"]
-        return rows["advantages"][:, None] * sampler_check.importance_weights(
-            logprobs, rows["sampling_per_token_logps"]
-        )
+        weights = sampler_check.importance_weights(logprobs, rows["sampling_per_token_logps"])
+        return rows["advantages"][:, None] * weights
 
     def _uncut(self, batch: Json) -> Json:
         """Rollouts drawn without top-p, on which the gap can be measured."""
@@ -125,9 +124,8 @@ class Step(StageTrainer):
         tokens = min(plan.max_tokens, PROBE_TOKENS // PROBE_ROWS)
         decoding = plan.task.prompter.decoding(tokens, self.args.temperature)
         with self.rollout_func.sampler.serving() as engine:
-            return sampler_check.uncut_rows(
-                engine, _spread(batch, PROBE_ROWS), decoding, rng, self.processing_class.pad_token_id
-            )
+            pad_id = self.processing_class.pad_token_id
+            return sampler_check.uncut_rows(engine, _spread(batch, PROBE_ROWS), decoding, rng, pad_id)
 
     def _check_sampler(self, step: int, batch: Json, uncut: Json | None) -> StepRecord:
         """The step's `sampler_gap`, and its `sampler_matches` if a probe finds that the sampler has other weights."""

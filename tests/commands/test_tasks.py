@@ -89,7 +89,7 @@ def test_a_rows_turns_reach_the_prompt_beside_the_instruction(plan_for):
         ({"verifier": lambda completion, gold, nums, limit: 1}, "takes `nums`"),
         ({"verifier": lambda completion, row: row["nums"]}, "KeyError: 'nums'.*question, answer"),
         ({"reward": [lambda completions, **kwargs: 1.0]}, "not a list of one score"),
-        ({"reward": [len, len], "reward_weight": [1]}, "2 of --reward and 1 of --reward-weight"),
+        ({"reward": [len, len], "reward_weight": [1]}, "2 --reward and 1 --reward-weight"),
         ({"template": "{colour}"}, 'no column "colour"'),
         ({"tools": [lambda x: x]}, "Define it with def"),
         ({"tools": [tiny.tagged]}, "with a type, as in `answer: str`"),

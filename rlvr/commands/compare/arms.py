@@ -113,9 +113,8 @@ def named_arms(options: CompareOptions) -> list[NamedArm]:
         settings[int(number)][name] = value
     arms = [_named(options, number, own) for number, own in settings.items()]
     names = [arm.name for arm in arms]
-    return [
-        replace(arm, name=f"{arm.name} #{at}") if names.count(arm.name) > 1 else arm for at, arm in enumerate(arms, 1)
-    ]
+    numbered = enumerate(arms, 1)
+    return [replace(arm, name=f"{arm.name} #{at}") if names.count(arm.name) > 1 else arm for at, arm in numbered]
 
 
 def task_job(options: CompareOptions, arms: Sequence[NamedArm], own: Json | None = None) -> Job[EvalOptions]:

@@ -136,9 +136,7 @@ def _key(problem: Problem, id_column: str | None = None) -> str:
     if id_column is None:
         return " ".join(problem.wording.split())
     record = Record.of(problem)
-    return record.text(
-        record.require(id_column, "--id-column must name one that the data and every file have.")
-    ).strip()
+    return record.text(record.require(id_column, "Give --id-column one that the data and every file have.")).strip()
 
 
 def _match(

@@ -30,8 +30,9 @@ def split_files(folder: Path, config: str | None = None) -> dict[str, list[Path]
     if declared := _declared_in_readme(folder, config):
         return declared
     files = [path for path in visible_files(folder) if format_of(path) and path.name not in _METADATA]
-    # A workbook gives way to its export, as train.xlsx does to train.csv.
-    readable = [path for path in files if format_of(path) != "xlsx" or path.with_suffix(".csv") not in files]
+    stems = {path: path.parent / path.name.partition(".")[0] for path in files}
+    exported = {stems[path] for path in files if format_of(path) != "xlsx"}  # train.csv outranks train.xlsx
+    readable = [path for path in files if format_of(path) != "xlsx" or stems[path] not in exported]
     subsets: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for path in readable:
         if placed := _subset_and_split(path.relative_to(folder)):

@@ -136,9 +136,7 @@ def check_trl_table(plan: Plan) -> None:
 def check_loaded(network: Any, plan: Plan) -> None:
     """In each of these cases Unsloth prints a line at most, and goes on."""
     if not hasattr(network, "vllm_engine"):
-        raise UserError(
-            f"Unsloth switched vLLM off for {plan.model.name}. Pass --backend vllm. {hardware.WITHOUT_VLLM}"
-        )
+        raise UserError(f"Unsloth turned vLLM off for {plan.model.name}. Pass --backend vllm. {hardware.WITHOUT_VLLM}")
     served = network.vllm_engine.llm_engine.model_config.max_model_len
     if served < plan.length:
         raise UserError(

@@ -346,7 +346,7 @@ def test_a_stop_token_that_was_the_pad_is_trained_on(gradients):
         ("unpatched", "did not patch"),
         ("no pad", "Every special token"),
         ("short", "room for 256 tokens"),
-        ("no engine", "switched vLLM off"),
+        ("no engine", "turned vLLM off"),
         ("broken", "The kernel image is invalid"),
     ],
 )
