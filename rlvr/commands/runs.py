@@ -49,6 +49,7 @@ def _describe(run: Run) -> Json:
         "data": label(record["settings"]["data"]),
         "state": (f"stopped ({stopped})" if stopped else "finished") if has_finished(record) else "unfinished",
         "step": history[-1]["step"] if history else 0,
+        "adapter_step": record["finished"]["adapter_step"] if record["finished"] else None,
         "kept_steps": list(run.adapters_by_step()),
         "evaluation": evaluation and {**evaluation.result, "stale": list(evaluation.stale)},
     }

@@ -46,7 +46,8 @@ def values_in(rows: Sequence[Mapping[str, Any]], column: str, flag: str) -> list
     """Each row's value in the column that `flag` names, as text. A row without one gives the empty text."""
     records = [Record("The data", as_field(row)) for row in rows]
     if not any(record.column(column) for record in records):
-        raise records[0].column_error(f'no column "{column}"', f"Give {flag} one of those. An old result has none.")
+        fix = f"Give {flag} one of those." if any(rows) else "An old result saved none, so run `rlvr eval` again."
+        raise records[0].column_error(f'no column "{column}"', fix)
     cells = ("" if (cell := record.get(column)) is None else cell for record in records)
     return [one.strip() if isinstance(one, str) else json.dumps(as_native(one), ensure_ascii=False) for one in cells]
 

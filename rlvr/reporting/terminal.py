@@ -254,7 +254,9 @@ def show_runs(result: Json) -> None:
             say(f"  unreadable: {run['error']}", "red")
             continue
         say(f"  {run['model']} on {run['data']}")
-        say(f"  {run['state']} at step {run['step']}; steps kept: {', '.join(map(str, run['kept_steps'])) or 'none'}")
+        chosen = "" if run["adapter_step"] in (None, run["step"]) else f", with the adapter of {run['adapter_step']}"
+        kept = ", ".join(map(str, run["kept_steps"])) or "none"
+        say(f"  {run['state']} at step {run['step']}{chosen}; steps kept: {kept}")
         say(f"  {wording.lift_in_brief(run['evaluation'])}")
     if not result["runs"]:
         say(f"There is no run in {result['folder']}.")

@@ -228,6 +228,8 @@ def test_runs_lists_finished_unfinished_and_damaged_runs(rlvr, run):
     assert states == {"grpo-reasoner": "finished", "more/newer": "unreadable", "more/stopped": "unfinished"}
     assert listed["grpo-reasoner"]["evaluation"]["lift"] == lift
     assert listed["grpo-reasoner"]["kept_steps"] == [6, 12, 18, 24, 30, 36, 42, 48, 50]
+    assert listed["grpo-reasoner"]["adapter_step"] == 50
+    assert listed["more/stopped"]["adapter_step"] is None
     shown = rlvr("runs", "more").out
     assert "not evaluated" in shown
     assert "grpo-reasoner" not in shown
