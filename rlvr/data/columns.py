@@ -37,7 +37,7 @@ _LINE_BREAK = re.compile(r"\\n(?!(?:e|eq|eg|u|i|ot|otin|mid|abla|leq|geq|ewline)
 _LAST_REPLY = "the last assistant turn"
 
 _BRACES = "Name a column as {column}, and write a brace that is part of the text twice: {{ or }}."
-_NO_QUESTION = "Name the right one with --question-column, build it with --template, or add a missing header row."
+_NO_QUESTION = "Name one with --question-column, build it with --template, or add a header row if the file has none."
 _NO_ANSWER = (
     "Name the right one with --answer-column, pass a --verifier of your own that needs none, "
     "or add a header row if the file has none."
