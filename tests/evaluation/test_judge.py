@@ -108,7 +108,7 @@ def test_mistakes_get_one_message(rlvr, tmp_path, pairs, partisan):
     rlvr("judge", "--data", prompts, "--judge", partisan).fails_with("no run")
     rlvr("judge", "--data", pairs).fails_with("--judge")
     rlvr("judge", "--judge", partisan).fails_with("--data")
-    rlvr("judge", "--data", pairs, "--judge", "./absent").fails_with("--judge takes", "--judge-url")
+    rlvr("judge", "--data", pairs, "--judge", "./absent").fails_with("Give --judge a folder", "--judge-url")
     rlvr("judge", "--data", pairs, "--judge", partisan, "--adapter", "x").fails_with("already holds")
     rlvr("judge", "--data", pairs, "--judge", partisan, "--first-column", "x").fails_with("go together")
     assert not Path("evals").exists()

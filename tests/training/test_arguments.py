@@ -14,7 +14,7 @@ def arguments(tmp_path):
 
 def test_an_argument_that_trl_rewrites_is_refused_with_both_values(arguments):
     arguments["report_to"] = "none"
-    with pytest.raises(UserError, match=r"\(report_to: 'none' became \[\]\).*rlvr doctor"):
+    with pytest.raises(UserError, match=r"\(report_to: 'none' became \[\]\).*scripts/run"):
         check_kept(arguments, GRPOConfig(**arguments))
 
 
