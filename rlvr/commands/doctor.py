@@ -88,6 +88,7 @@ def _smoke(job: Job[DoctorOptions]) -> str:
     with TemporaryDirectory(prefix="rlvr-smoke-") as scratch:
         both: Json = {"run": scratch} | only(CodeConsent, job.options.given)
         short: Json = {"steps": 2, "warmup_steps": 0, "validation_size": 8, "validate_every": 2}
-        train(**job.chosen | both | short | {"preset": job.preset, "control": "random"})
+        short |= {"preset": job.preset, "control": "random"}
+        train(**job.chosen | both | short)
         evaluate(**only(ModelSettings, job.chosen) | both, limit=8, trust_run=True)
     return "two steps and an evaluation ran"

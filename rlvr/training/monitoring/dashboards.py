@@ -52,8 +52,8 @@ def _wandb(run: Run, settings: Settings, resumed: bool) -> Iterator[Dashboard]:
         raise UserError(f"W&B could not start: {error} Run `wandb login`, or set WANDB_MODE=offline.") from None
     with nullcontext() if begun_by_user else tracked:
         if not tracked.disabled:  # a disabled run has a made-up project, which must not be recorded
-            place = {"id": tracked.id, "project": tracked.project, "entity": tracked.entity or None}
-            write_json(run.wandb_record, place)
+            record = {"id": tracked.id, "project": tracked.project, "entity": tracked.entity or None}
+            write_json(run.wandb_record, record)
         tracked.config.update(plain(dict(settings)), allow_val_change=True)
         # W&B drops a row whose own step is not the highest so far, and a resumed run may take steps again.
         tracked.define_metric("*", step_metric="step")
