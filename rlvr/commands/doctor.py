@@ -27,7 +27,6 @@ def doctor(options: DoctorOptions) -> Json:
     checks = [
         _examine("gpu", lambda: _gpu(settings.backend)),
         _examine("back end", lambda: _backend(settings)),
-        _examine("packages", _packages),
         _examine("model", lambda: _model(settings)),
         _examine("data", lambda: _data(settings)),
     ]
@@ -64,12 +63,8 @@ def _unfit_for_cuda_wheels(gpu: hardware.Gpu) -> str | None:
 
 def _backend(settings: Settings) -> str:
     trains, evaluates = choose_backend(settings), evaluation_backend(settings)
-    return f"{trains} trains and {evaluates} evaluates, on {hardware.torch_device()}"
-
-
-def _packages() -> str:
     versions = ", ".join(f"{name} {version}" for name, version in package_versions().items())
-    return f"{versions}; scripts/run installs the tested set, which constraints.txt lists"
+    return f"{trains} trains and {evaluates} evaluates, on {hardware.torch_device()}, with {versions}"
 
 
 def _model(settings: Settings) -> str:

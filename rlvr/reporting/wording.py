@@ -40,9 +40,12 @@ def verdict(result: Evaluation) -> str:
     change = "lift" if result["lift"] > 0 else "fall"
     return (
         f"The replies became {length}: most of the {change} is on problems where a reply was cut off at "
-        f"{result['decoding']['max_tokens']} tokens, so it may not hold under a larger --max-tokens. "
-        f"{_against_chance(result)}"
+        f"{_budget(result)}, so it may not hold under a larger --max-tokens. {_against_chance(result)}"
     )
+
+
+def _budget(result: Evaluation) -> str:
+    return "the token budget of each set" if "sets" in result else f"{result['decoding']['max_tokens']} tokens"
 
 
 def lift_in_brief(result: Any) -> str:
@@ -77,7 +80,7 @@ def cautions(result: Evaluation) -> Iterator[str]:
     if result.get("tuned", result["base"]).get("called_tool") == 0:
         yield "No episode called a tool. Show the model transcripts that do, with --shots or --warm-start gold."
     elif any(result[arm]["cut_off"] > MANY_CUT_OFF for arm in arms_in(result)):
-        yield f"Many completions were cut off at {result['decoding']['max_tokens']} tokens. Try a larger --max-tokens."
+        yield f"Many completions were cut off at {_budget(result)}. Try a larger --max-tokens."
 
 
 def corrected_verifier(result: Evaluation) -> Iterator[str]:

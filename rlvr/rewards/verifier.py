@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field, replace
 
 from rlvr.files import digest
@@ -148,6 +148,8 @@ class Shaping:
     columns: tuple[str, ...] = ()
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[Score]:
+        if (mixed := IN_USE.get()) and mixed.parts:  # `is_correct` must answer with each set's own verifier
+            return set_by_set(rollouts, lambda name, own: context_with(mixed.of_set(name)).run(self, own))
         return [Score(float(value)) for value in self.values(rollouts)]
 
 
@@ -170,6 +172,11 @@ def in_use(verifier: Verifier) -> Iterator[None]:
         yield
     finally:
         IN_USE.reset(token)
+
+
+def context_with(verifier: Verifier) -> Context:
+    with in_use(verifier):
+        return copy_context()
 
 
 def corrected_since(rules: int, verifier: str) -> bool:

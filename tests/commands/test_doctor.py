@@ -87,7 +87,7 @@ def test_each_fault_comes_with_its_fix(card, rlvr, colours, offline):
     found = rlvr("doctor", "--preset", "gsm8k", "--data", colours)
     assert found.code == 2
     assert all(fix in found.out for fix in ("driver 580", "`cuda` extra", "unreachable"))
-    assert "ok  packages" in found.out
+    assert "ok  data" in found.out
 
 
 def test_the_smoke_test_trains_and_evaluates_and_leaves_nothing(rlvr, tmp_path):

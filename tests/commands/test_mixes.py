@@ -6,11 +6,15 @@ from pathlib import Path
 
 import pytest
 
+import rewards
 from rlvr.files import read_rows
+from rlvr.reporting.wording import cautions
+from rlvr.rewards import load_reward, load_verifier
+from rlvr.rewards.verifier import in_use, verifier_of_sets
 from rlvr.runs.folder import Run
 from rlvr.settings.fields import Settings
 from rlvr.task import Consent, open_verifier
-from rlvr.types import Problem, Splits
+from rlvr.types import Problem, Rollout, Splits
 from tests import tiny
 
 CONFIG = """
@@ -57,6 +61,7 @@ def test_each_set_is_trained_and_measured_in_its_own_way(rlvr, mix, colours):
     assert "Box it." in rows["word-list.jsonl"]["prompt"]
     assert "code block" in rows["code.jsonl"]["prompt"]
     assert rows["word-list.jsonl"]["base"]["tokens"] <= 5 < rows["colours"]["base"]["tokens"]
+    assert "cut off at the token budget of each set" in " ".join(cautions(result))
     sampled = [row for step in sorted(run.rollouts.iterdir()) for row in read_rows(step)]
     assert max(row["tokens"] for row in sampled if row["source"] == "word-list.jsonl") == 5
 
@@ -98,3 +103,11 @@ def test_math500_gets_the_math_verifier_beside_gsm8k():
     problems = [Problem("?", "1", origin=Problem("").origin._replace(source=name)) for name in ("gsm8k", "math500")]
     verifier = open_verifier(Settings(data=["gsm8k", "math500"]), Splits((), (), tuple(problems)), Consent())
     assert verifier.name == "number for gsm8k, math for math500"
+
+
+def test_is_correct_in_a_reward_answers_with_each_sets_verifier():
+    origin = Problem("").origin
+    rollouts = [Rollout(Problem("?", "7", origin=origin._replace(source=name)), "7.0") for name in "aba"]
+    reward = load_reward(lambda completion, gold: rewards.is_correct(completion, gold))
+    with in_use(verifier_of_sets({"a": load_verifier("number"), "b": load_verifier("text")})):
+        assert [score.value for score in reward(rollouts)] == [1, 0, 1]

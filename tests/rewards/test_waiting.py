@@ -98,6 +98,34 @@ def test_only_the_calls_that_raised_are_made_again():
     assert calls == ["0", "1", "2", "3", "2", "2"]
 
 
+def test_a_judge_over_its_rate_limit_makes_no_right_reply_wrong():
+    running = set()
+
+    async def judge(completion):
+        if len(running) >= 2:
+            raise ConnectionError("429")
+        running.add(completion)
+        await asyncio.sleep(0.03)
+        running.remove(completion)
+        return int(completion) % 2 == 1
+
+    scores = load_verifier(judge)(numbered(32))
+    assert [(score.correct, score.error) for score in scores] == [(number % 2 == 1, None) for number in range(32)]
+
+
+@pytest.mark.parametrize(("concurrency", "tries"), [(None, 1), (2, 4)])
+def test_a_verifier_is_tried_again_only_if_its_calls_overlap(concurrency, tries):
+    calls = []
+
+    def inverse(completion):
+        calls.append(completion)
+        return 1 / int(completion) > 0
+
+    first, *others = load_verifier(inverse, CallOptions(concurrency=concurrency))(numbered(3))
+    assert ("ZeroDivisionError" in first.error, [score.correct for score in others]) == (True, [True, True])
+    assert sorted(calls) == ["0"] * tries + ["1", "2"]
+
+
 def test_a_reward_that_keeps_failing_leaves_a_checkpoint_that_resumes_exactly(rlvr, recipe):
     Path("judge.py").write_text(
         "from pathlib import Path\n"

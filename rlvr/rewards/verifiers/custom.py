@@ -9,17 +9,17 @@ import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import Context, copy_context
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from itertools import compress
 from typing import Any
 
 from rlvr.notices import UserError, note, warn
 from rlvr.rewards.answers import locate
-from rlvr.rewards.custom import UserFunction, guarded, redacted_repr, timed_out, user_function
+from rlvr.rewards.custom import UserFunction, guarded, is_async, redacted_repr, timed_out, user_function
 from rlvr.rewards.custom.binding import Binding, Columns, TrlCall, bind, gold_cell, is_for_trl
-from rlvr.rewards.verifier import IN_USE, CallOptions, ScoreCheck, Shaping, Verifier, function_part
+from rlvr.rewards.verifier import CallOptions, ScoreCheck, Shaping, Verifier, context_with, function_part
 from rlvr.rewards.verifiers.number import NUMBER, canonical, check_number, extract_answer, number_in, same_unit
 from rlvr.rewards.verifiers.text import answer_spans, normal_text
 from rlvr.types import Failure, Problem, Rollout, Score
@@ -42,9 +42,10 @@ _ROUNDING = 1e-9
 MAX_TIMEOUTS = 3
 """This many in a row mean that the verifier hangs on everything."""
 PAUSES = 1, 4, 10
-"""The seconds before each further try of a reward that raised."""
+"""The seconds before each further try of a call that raised."""
 _FASTER = "Make it faster, or raise --time-limit."
 _REPAIR = "Correct the function, or whatever it calls. If that has a rate limit, lower --concurrency."
+Call = Binding | TrlCall
 
 
 def user_verifier(given: object, call_options: CallOptions) -> Verifier:
@@ -73,46 +74,54 @@ def load_reward(given: object, call_options: CallOptions | None = None, weight: 
     call = _open_call(user, call_options, verifier=False)
 
     def rewards(rollouts: Sequence[Rollout]) -> list[float]:
-        values: dict[int, float] = {}
-        for pause in *PAUSES, None:
-            # A function in TRL's form may compare the completions, so it gets them all again.
-            pending = [at for at in range(len(rollouts)) if at not in values or isinstance(call, TrlCall)]
-            for at, value in zip(pending, map(number_from, call([rollouts[at] for at in pending])), strict=True):
-                if not isinstance(value, Failure):
-                    values[at] = value
-                    continue
-                fault = f"The reward {user.name} failed on {rollouts[at].text[:60]!r}: {value.cause}."
-                if pause is None or timed_out(value) or not value.kind:
-                    raise UserError(f"{fault} {_FASTER if timed_out(value) else _REPAIR}")
-            if len(values) == len(rollouts):
-                break
-            warn(f"{fault} Trying again in {pause} s.")
-            time.sleep(pause or 0)
-        return [values[at] for at in range(len(rollouts))]
+        values = []
+        for rollout, result in zip(rollouts, _retried(user, call, rollouts, PAUSES), strict=True):
+            if isinstance(value := number_from(result), Failure):
+                fix = _FASTER if timed_out(value) else _REPAIR
+                raise UserError(f"The reward {user.name} failed on {rollout.text[:60]!r}: {value.cause}. {fix}")
+            values.append(value)
+        return values
 
     return Shaping(user.name, rewards, weight, user.digest, Columns(call_options.problems).read_by(user.function))
 
 
-def _context_with_number() -> Context:
-    """Here rewards.py's `is_correct` uses the number verifier, so a verifier that calls it does not call itself."""
-    context = copy_context()
-    context.run(IN_USE.set, NUMBER)
-    return context
+def _retried(user: UserFunction, call: Call, rollouts: Sequence[Rollout], pauses: Sequence[float]) -> Iterator[Any]:
+    """Each rollout's result, in order. After each pause, the calls that raised are made again."""
+    results = call(rollouts)
+    for at, result in enumerate(results):
+        if pauses and _raised(result):
+            held = [result, *results]
+            warn(f"{user.name} failed on {rollouts[at].text[:60]!r}: {result.cause}. Trying again in {pauses[0]} s.")
+            time.sleep(pauses[0])
+            if len(pauses) == 1 and isinstance(call, Binding):  # a service may take only a few calls at a time
+                call = replace(call, options=replace(call.options, concurrency=1))
+            again = _retried(user, call, list(compress(rollouts[at:], map(_raised, held))), pauses[1:])
+            yield from (next(again) if _raised(each) else each for each in held)
+        else:
+            yield result
+
+
+def _raised(result: Any) -> bool:
+    return isinstance(result, Failure) and bool(result.kind) and not timed_out(result)
 
 
 class _Scorer:
+    """Calls a verifier. There rewards.py's `is_correct` uses `number`, so that the verifier does not call itself."""
+
     def __init__(self, user: UserFunction, options: CallOptions) -> None:
         self._user, self._options = user, options
         self._timeouts = MAX_TIMEOUTS - 1  # a function that has never returned gets one try
         self.gives_answers = user.extract_answer not in (None, extract_answer)
-        self.call = _context_with_number().run(_open_call, user, options, verifier=True)
+        self.call = context_with(NUMBER).run(_open_call, user, options, verifier=True)
 
     def check(self, completion: str, gold: str, cut_off: bool = False) -> Score:
         return next(self.score([Rollout(Problem("", gold), completion, "length" if cut_off else "stop")]))
 
     def score(self, rollouts: Sequence[Rollout]) -> Iterator[Score]:
-        context = _context_with_number()
-        results = context.run(self.call, rollouts)
+        context = context_with(NUMBER)
+        # Calls that overlap may meet a service's rate limit. A lone call is a probe, which may rightly raise.
+        overlap = len(rollouts) > 1 and (is_async(self._user.function) or (self._options.concurrency or 1) > 1)
+        results = _retried(self._user, self.call, rollouts, PAUSES if overlap else ())
         for rollout in rollouts:
             result = context.run(next, results)
             self._timeouts = self._timeouts + 1 if timed_out(result) else 0
@@ -172,7 +181,7 @@ def _check_with(extract: Callable[[str], Any]) -> Callable[[str, str, bool], Sco
     return check
 
 
-def _open_call(user: UserFunction, options: CallOptions, *, verifier: bool) -> Binding | TrlCall:
+def _open_call(user: UserFunction, options: CallOptions, *, verifier: bool) -> Call:
     """Choose how to call the function.
 
     Some functions want the gold as "72" and others as 72. Each gets the documented form, unless it then scores a right
@@ -180,17 +189,17 @@ def _open_call(user: UserFunction, options: CallOptions, *, verifier: bool) -> B
     """
     columns = Columns(options.problems)
     probed = [each for each in options.problems if each.answer][:_PROBED_GOLDS]
-    usual: Binding | TrlCall
-    others: dict[str, Binding | TrlCall] = {}
+    usual: Call
+    others: dict[str, Call] = {}
     if is_for_trl(user.function):
         usual = TrlCall(user, columns, options.seconds, verifier)
         if any(gold_cell(each) != each.answer for each in probed):
             others["as text"] = TrlCall(user, columns, options.seconds, verifier, gold_as_text=True)
     else:
-        usual = bind(user, columns, options, verifier)
+        usual, blanks = bind(user, columns, options, verifier), [Rollout(each, "") for each in probed]
         for how, gold in ("with its column's type", gold_cell), ("as text", lambda problem: problem.answer):
             other = bind(user, columns, options, verifier, gold)
-            if _arguments(other, probed) != _arguments(usual, probed):
+            if any(repr(other.arguments(each)) != repr(usual.arguments(each)) for each in blanks):
                 others[f"{how} in its second parameter"] = other
 
     if others and all(_prefers_gold(usual, each) is False for each in probed):
@@ -203,11 +212,7 @@ def _open_call(user: UserFunction, options: CallOptions, *, verifier: bool) -> B
     return usual
 
 
-def _arguments(binding: Binding, problems: Sequence[Problem]) -> str:
-    return repr([binding.arguments(Rollout(problem, "")) for problem in problems])
-
-
-def _prefers_gold(call: Binding | TrlCall, problem: Problem) -> bool | None:
+def _prefers_gold(call: Call, problem: Problem) -> bool | None:
     """Whether the gold scores higher than a wrong answer in any one format. None if the function hangs."""
     for form in PROBE_FORMS:
         answers = problem.answer, problem.answer.translate(WRONG)
