@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from rlvr.evaluation.arms import PROBE
 from rlvr.evaluation.seeds import pool, seeds_of
-from rlvr.files import write_json
+from rlvr.files import read_json, write_bytes, write_json
 from rlvr.jobs.inputs import open_base, open_prompter, open_run_start, open_tuned
 from rlvr.jobs.options import AskOptions, ExportOptions, takes
 from rlvr.jobs.resolve import configured, resolve
@@ -31,6 +31,7 @@ from rlvr.types import Json, Problem
 SCRATCH = ".export-"
 GGUF = "model.gguf"
 WEIGHT_FILES = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
+BASE_FILES = re.compile(r"(tokenizer_config|special_tokens_map|.*processor_config)\.json|tokenizer\.model")
 OTHER_SET_UP = {*Settings.named(Role.PROMPT), "verifier", "pass_mark", "tools", "env", "max_turns", "max_tokens"}
 """Results with any of these changed do not describe the exported model and prompt."""
 MOST_LOST = 0.1
@@ -53,7 +54,7 @@ def export(options: ExportOptions) -> Json:
     model = open_base(job)
     adapter, prompter = open_tuned(job, model), open_prompter(job, model)
     assert job.record and adapter and adapter.files  # a run has these, or has been refused
-    tokenizer = Prompter(model, {**prompter.prompt, "template": jinja_template(prompter.prompt)}).tokenizer
+    template = jinja_template(prompter.prompt)
     serve = _serving(to, output, model.name, adapter.rank)
     result: Json = {"output": str(output), "serve": serve, "stops": prompter.prompt["stops"]}
 
@@ -63,13 +64,13 @@ def export(options: ExportOptions) -> Json:
             adapter.files.naming(model).write(folder)
         else:
             result |= _merge(prompter, adapter, open_run_start(job, model), folder, options.dtype)
-        tokenizer.save_pretrained(folder)
+        _save_tokenizer(Prompter(model, {**prompter.prompt, "template": template}), folder)
         if convert:
             result["dtype"] = options.quantize.upper() if options.quantize else "float16"
             note(f"Converting to GGUF, in {result['dtype']}")
             merged, folder = folder, Path(scratch) / to
             folder.mkdir()
-            write_gguf(convert(merged, Path(scratch), options.quantize), merged, tokenizer.chat_template, folder / GGUF)
+            write_gguf(convert(merged, Path(scratch), options.quantize), merged, template, folder / GGUF)
         if to == "gguf":
             output.parent.mkdir(parents=True, exist_ok=True)
             (folder / GGUF).replace(output)
@@ -87,15 +88,25 @@ def _merge(prompter: Prompter, adapter: Adapter, start: Adapter | None, to: Path
     from rlvr.model.merge import merge
 
     note(f"Merging on the CPU, in float32, and saving as {dtype}")
-    check = merge(prompter.model, adapter, prompter.encode(prompter.text(Problem(PROBE))), to, dtype, start)
-    if start and check.effect == 0:
+    error, effect = merge(prompter.model, adapter, prompter.encode(prompter.text(Problem(PROBE))), to, dtype, start)
+    if start and effect == 0:
         raise DeadAdapter(adapter.path, "it gives the same logits as the starting adapter")
-    if check.error > max(MOST_LOST * check.effect, 1e-5):
+    if error > max(MOST_LOST * effect, 1e-5):
         raise UserError(
-            f"In {dtype} the merged logits miss base plus adapter by {check.error:.2g} on average, and "
-            f"the adapter moves them by only {check.effect:.2g}. Nothing was written. Pass --dtype float32."
+            f"In {dtype} the merged logits miss base plus adapter by {error:.2g} on average, and "
+            f"the adapter moves them by only {effect:.2g}. Nothing was written. Pass --dtype float32."
         )
-    return {"dtype": dtype, "logit_error": check.error, "adapter_effect": check.effect}
+    return {"dtype": dtype, "logit_error": error, "adapter_effect": effect}
+
+
+def _save_tokenizer(served: Prompter, folder: Path) -> None:
+    """The base's own files go on top, since Transformers 5 omits some and writes settings that 4 cannot read."""
+    served.tokenizer.save_pretrained(folder)
+    with served.model.reading():
+        for path in filter(lambda path: BASE_FILES.fullmatch(path.name), served.model.folder.iterdir()):
+            write_bytes(folder / path.name, path.read_bytes())
+    config = folder / "tokenizer_config.json"
+    write_json(config, read_json(config) | {"chat_template": served.prompt["template"]})
 
 
 def _serving(to: str, output: Path, base: str, rank: int) -> str:

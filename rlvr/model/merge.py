@@ -1,7 +1,6 @@
 """Merge an adapter into a copy of the base weights, save it, and compare what loads back with base plus adapter."""
 
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +15,11 @@ from rlvr.notices import UserError
 from rlvr.types import Json, Tokens
 
 
-@dataclass(frozen=True)
-class MergeCheck:
-    error: float
-    """Mean absolute difference between the saved model's logits and those of base plus adapter."""
-    effect: float
-    """The same between the base arm and base plus adapter, for scale."""
-
-
 @torch.no_grad()
 def merge(
     model: Model, adapter: Adapter, probe: Tokens, folder: Path, dtype: str, start: Adapter | None = None
-) -> MergeCheck:
-    """An adapter trained from a `start` already contains it, so `start` is only the baseline for `effect`."""
+) -> tuple[float, float]:
+    """Returns how far the saved model's logits are from base plus adapter, and how far the base arm's are."""
 
     def logits(network: Any) -> torch.Tensor:
         return network(input_ids=torch.tensor([probe[-min(256, model.context) :]])).logits
@@ -38,7 +29,7 @@ def merge(
         return each.load_onto(network) if each else network
 
     with model.reading():  # to the end, since the weights stay mapped to their files
-        base = logits(load(start))
+        base = logits(load(start))  # the adapter already contains its start, which is therefore not merged
         network = load(adapter)
         tuned = logits(network)
         if adapter.vocabulary:
@@ -50,8 +41,6 @@ def merge(
         network.generation_config = GenerationConfig()  # Transformers refuses to save some of those on the hub
         # In the format of a quantised original, Transformers would save dequantised weights under names that it skips.
         network.save_pretrained(folder, save_original_format=not hasattr(model.config, "quantization_config"))
-        for path in model.folder.glob("*processor_config.json"):  # servers load a vision-language model with these
-            shutil.copyfile(path, folder / path.name)
     del network
     _complete_config(model, folder)
     for path in folder.glob("*.safetensors"):  # which safetensors writes for their owner alone
@@ -60,7 +49,7 @@ def merge(
     merged = logits(model.loader.from_pretrained(folder, config=saved, dtype=torch.float32))
     greedy = {"eos_token_id": list(model.end_ids), "do_sample": False, "temperature": 0.0}  # vLLM reads the latter
     write_json(folder / "generation_config.json", greedy)
-    return MergeCheck(_distance(merged, tuned), _distance(base, tuned))
+    return _distance(merged, tuned), _distance(base, tuned)
 
 
 def _complete_config(model: Model, folder: Path) -> None:

@@ -1,8 +1,10 @@
 import json
 import resource
+import shutil
 import signal
 from pathlib import Path
 
+import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rlvr.files import read_rows
@@ -112,6 +114,21 @@ def test_servers_and_older_transformers_can_read_the_folder(rlvr, run):
     assert len({path.stat().st_mode for path in (run / "merged").iterdir()}) == 1
     assert f"serve: vllm serve {run / 'merged'}" in outcome.out
     assert "    vllm serve .\n" in (run / "merged" / "README.md").read_text()
+
+
+@pytest.mark.parametrize("to", ["merged", "adapter"])
+def test_the_export_keeps_the_tokenizer_files_that_older_readers_need(to, rlvr, guesser, colours):
+    base = Path(shutil.copytree(guesser, "base"))
+    settings = json.loads((base / "tokenizer_config.json").read_text())
+    settings = {name: value for name, value in settings.items() if name != "extra_special_tokens"}
+    settings |= {"tokenizer_class": "PreTrainedTokenizerFast", "additional_special_tokens": [settings["eos_token"]]}
+    (base / "tokenizer_config.json").write_text(json.dumps(settings))
+    (base / "tokenizer.model").write_bytes(b"SentencePiece")
+    rlvr("train", "--model", base, "--data", colours, "--max-tokens", 12, "--steps", 2, "--validate-every", 0)
+    folder = Path(rlvr("export", "--to", to, "--json").json["output"])
+    template = {"chat_template": (folder / "chat_template.jinja").read_text()}
+    assert json.loads((folder / "tokenizer_config.json").read_text()) == settings | template
+    assert (folder / "tokenizer.model").read_bytes() == b"SentencePiece"
 
 
 def test_the_adapter_is_exported_with_its_card_and_prompt(rlvr, run):

@@ -121,7 +121,7 @@ def test_a_resized_adapter_merges_but_may_not_write_added_tokens_or_be_trained(r
     adapter = open_adapter(folder, model)
     with pytest.raises(UserError, match=r"resized embeddings\. Pass --backend transformers"):
         scores(VllmEngine(model), adapter)
-    assert merge(model, adapter, IDS, tmp_path / "merged", "float32").error < 1e-4
+    assert merge(model, adapter, IDS, tmp_path / "merged", "float32")[0] < 1e-4
     with pytest.raises(UserError, match=r"writes the added token.*resized model"):
         list(TransformersEngine(model).generate([Request(IDS, adapter)], Decoding(8, ())))
     with pytest.raises(UserError, match="which has resized embeddings"):
