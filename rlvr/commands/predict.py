@@ -45,8 +45,8 @@ def predict(options: PredictOptions) -> Json:
     answerer = open_answerer(job)
     weights = answerer.weights
     # Replies to the user's new data stay out of the run, which may be shared.
-    partial = output and output.with_name(f".{output.name}.partial")
-    engine = replace(weights.cached, path=partial) if partial else Tracked(weights.engine)
+    progress = output and output.with_name(f".{output.name}.partial")
+    engine = replace(weights.cached, path=progress) if progress else Tracked(weights.engine)
     replies = answerer.answer(engine, weights.adapter, list(problems.values()))
 
     names = _free_names(replies[0], {column for row in rows for column in row})
@@ -54,10 +54,10 @@ def predict(options: PredictOptions) -> Json:
     rows = [row | {names[key]: by_row.get(at, {}).get(key) for key in names} for at, row in enumerate(rows)]
     unanswered = sum(each["answer"] is None for each in replies)
     counts = {"n": len(replies), "cut_off": sum(each["cut_off"] for each in replies), "no_answer": unanswered}
-    if not (output and partial):
+    if not (output and progress):
         return counts | {"rows": as_json(rows)}
     write_table(output, rows)
-    partial.unlink()
+    progress.unlink()
     return counts | {"output": str(output)}
 
 

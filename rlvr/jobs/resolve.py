@@ -149,7 +149,7 @@ def _settings(values: Json, chosen: Json, trained_sets: Sequence[str] = ()) -> S
     if unknown := chosen.get("sets", {}).keys() - {alias for name in known for alias in aliases(name)}:
         raise UserError(f"There are settings for the set {min(unknown)}, but the sets are: {', '.join(known)}.")
     table = {} if isinstance(settings.data, Mix) else fields.table_of(chosen.get("sets", {}), str(settings.data))
-    return build(Settings, layered(values, table))
+    return build(Settings, layered(values, table)) if table else settings
 
 
 def _as_one_set(record: RunRecord, names: Sequence[str], options: Options, chosen: Json) -> RunRecord:
