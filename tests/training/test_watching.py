@@ -1,5 +1,7 @@
 """What a user sees of a run while it trains: its output, its times and TensorBoard."""
 
+import importlib
+import multiprocessing
 import re
 import time
 from pathlib import Path
@@ -9,7 +11,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from rlvr.files import read_rows, write_rows
 from rlvr.runs.folder import Run
+from rlvr.settings.fields import Settings
 from rlvr.training import rollouts, step
+from rlvr.training.monitoring.dashboards import open_dashboard
 from tests.training.killer import stopped
 
 RUN = Run(Path("grpo-reasoner"))
@@ -67,3 +71,17 @@ def test_tensorboard_has_every_figure_once_after_a_kill_and_none_of_a_replaced_r
     assert len(events.Scalars("trl/learning_rate")) == 4
     rlvr(*command, "--steps", 1, "--overwrite")
     assert len(list(RUN.tensorboard.iterdir())) == 1
+
+
+def test_tensorboard_reads_attempts_in_order_when_they_start_within_a_second():
+    def attempt(resumed_step, *steps):
+        with open_dashboard(RUN, Settings(report_to="tensorboard"), resumed_step) as log:
+            for number in steps:
+                log(number, {"reward": 0.5})
+
+    importlib.import_module("torch.utils.tensorboard")  # or its import would keep the attempts apart
+    first = multiprocessing.get_context("fork").Process(target=attempt, args=(None, 1, 2, 3))
+    first.start()
+    first.join()
+    attempt(2, 3, 4)  # in a process with a lower id, which comes next in a file's name
+    assert [event.step for event in EventAccumulator(str(RUN.tensorboard)).Reload().Scalars("reward")] == [1, 2, 3, 4]

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -18,9 +19,7 @@ Dashboard = Callable[[int, dict[str, float]], None]
 def open_dashboard(run: Run, settings: Settings, resumed_step: int | None) -> AbstractContextManager[Dashboard]:
     if settings.report_to == "none" or hardware.rank() != 0:
         return nullcontext(lambda step, figures: None)
-    if settings.report_to == "tensorboard":
-        return _tensorboard(run, resumed_step)
-    return _wandb(run, settings, resumed_step is not None)
+    return _wandb(run, settings, resumed_step) if settings.report_to == "wandb" else _tensorboard(run, resumed_step)
 
 
 @contextmanager
@@ -33,18 +32,19 @@ def _tensorboard(run: Run, resumed_step: int | None) -> Iterator[Dashboard]:
         writer.flush()
 
     note(f"To watch the figures: {shlex.join(['tensorboard', '--logdir', str(run.tensorboard)])}")
+    time.sleep(-time.time() % 1)  # files are read in order of their names, which begin with the whole second
     # A killed run may have logged steps beyond its checkpoint. They are taken again, so the old ones are hidden.
     with SummaryWriter(str(run.tensorboard), purge_step=resumed_step + 1 if resumed_step else 0) as writer:
         yield log
 
 
 @contextmanager
-def _wandb(run: Run, settings: Settings, resumed: bool) -> Iterator[Dashboard]:
+def _wandb(run: Run, settings: Settings, resumed_step: int | None) -> Iterator[Dashboard]:
     import wandb
 
     begun_by_user = wandb.run
     place = {"project": os.environ.get("WANDB_PROJECT", "rlvr")}
-    if resumed and run.wandb_record.exists():
+    if resumed_step is not None and run.wandb_record.exists():
         place = read_json(run.wandb_record) | {"resume": "allow"}
     try:
         tracked = begun_by_user or wandb.init(name=settings.trl.get("run_name"), **place)
