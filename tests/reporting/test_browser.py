@@ -114,6 +114,15 @@ def test_the_policy_stops_a_script_that_is_not_ours(visit, folder):
     assert "Content Security Policy" in visit.errors.pop()
 
 
+def test_a_comparison_shows_each_run_beside_the_base(visit, folder):
+    replace_rows(copy(folder, "a"), rows("ffw"))
+    replace_rows(copy(folder, "b"), rows("fw"))
+    page = visit("--run", "a", "--compare", "b")
+    page.click("button[value=disagree]")
+    assert questions(page) == ["What follows 1?"]
+    assert page.locator(".arm b:first-child").all_text_contents() == ["base", "tuned: a", "tuned: b"]
+
+
 def test_it_fits_a_phone(visit, folder):
     long, *others = rows("ffb")
     long["question"], long["base"]["completion"] = "x" * 500, "y" * 500

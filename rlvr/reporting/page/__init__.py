@@ -33,6 +33,7 @@ REPORT_FILTERS = {
     "right": "Right",
     "wrong": "Wrong",
     "cut_off": "Cut off",
+    "disagree": "Runs disagree",
 }
 COMPARE_FILTERS = {
     "fixed": "Fixed by an arm",
@@ -44,11 +45,21 @@ COMPARE_FILTERS = {
 
 
 def report_page(run: RunReport, others: Sequence[RunReport], comparison: Json | None) -> str:
-    with_score = has_part_credit(row[arm] for row in run.rows for arm in arms_in(row))
+    """The page of one run. Each of its problems also shows the tuned completion of every other run that has it."""
+    with_score = has_part_credit(row[arm] for each in (run, *others) for row in each.rows for arm in arms_in(row))
+    rows_by_id = {other.name: {row["id"]: row for row in other.rows} for other in others}
     problems = []
     for row in run.rows:
-        marks = {outcome(row): True, "cut_off": was_cut_off(row)}
-        problems.append(_problem(row, {arm: row[arm] for arm in arms_in(row)}, with_score, marks))
+        arms = {"base": row["base"]}
+        if "tuned" in row:
+            arms[f"tuned: {run.name}" if others else "tuned"] = row["tuned"]
+        rivals = {f"tuned: {name}": rows[row["id"]]["tuned"] for name, rows in rows_by_id.items() if row["id"] in rows}
+        marks = {
+            outcome(row): True,
+            "cut_off": was_cut_off(row),
+            "disagree": any(rival["correct"] != row["tuned"]["correct"] for rival in rivals.values()),
+        }
+        problems.append(_problem(row, arms | rivals, with_score, marks))
     if column := run.lead.get("by_column"):
         for problem, value in zip(problems, values_in([row["row"] for row in run.rows], column, "--by"), strict=True):
             problem["value"] = printable(value)

@@ -19,6 +19,6 @@ def test_it_shows_seeds_tool_calls_rollouts_and_a_second_run(visit, caller):
     for section in ("#rollouts", "#list"):
         called = page.locator(f"{section} .arm", has_text='"name": "secret"').filter(has_text="right").first
         assert called.locator(".turn i").all_text_contents() == ["assistant", "tool", "assistant"]
-    assert page.locator("#list article").first.locator(".arm").count() == 2
+    assert page.locator("#list article").first.locator(".arm").count() == 3
     page.set_viewport_size({"width": 360, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
