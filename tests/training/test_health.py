@@ -6,6 +6,7 @@ SOUND = {
     "correct": 0.4,
     "cut_off": 0,
     "signal": 0.8,
+    "distinct": 0.9,
     "verifier_errors": 0,
     "grad_norm": 0.2,
     "loss": 0,
@@ -30,6 +31,7 @@ def test_a_zero_loss_and_a_solved_task_stop_nothing():
         ({"cut_off": 0.98, "correct": 0}, "cut off", "--max-tokens", True),
         ({"signal": 0, "correct": 0}, "no variance", "--temperature", True),
         ({"verifier_errors": 1}, "verifier", "--verifier", True),
+        ({"correct": 0.97}, "no room", "--data", False),
     ],
 )
 def test_a_wasted_run_is_warned_of_early_and_stopped_if_it_lasts(symptom, kind, setting, fatal):
@@ -42,6 +44,7 @@ def test_a_wasted_run_is_warned_of_early_and_stopped_if_it_lasts(symptom, kind, 
 def test_a_collapse_is_noticed():
     assert not troubles((6, {}), (3, {"correct": 0.01}))["collapse"].fatal
     assert troubles((6, {}), (8, {"correct": 0.01}))["collapse"].fatal
+    assert "same reply" in troubles((6, {}), (3, {"distinct": 0.02}))["collapse"].message
 
 
 def test_a_missing_or_zero_gradient_stops_the_run_but_a_skipped_step_does_not():

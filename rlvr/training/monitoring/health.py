@@ -55,7 +55,14 @@ def diagnose(history: Sequence[StepRecord], max_tokens: int, dtype: str) -> Iter
             "or add a short worked example with --shots 1.",
             full_window and _mean(window, "cut_off") > 0.9 and _mean(window, "correct") < 0.05,
         )
-    if len(recent) == EARLY and _mean(recent, "signal") == 0:
+    start = _mean(steps[:EARLY], "correct")
+    if len(steps) >= EARLY and start > 0.9:
+        yield Trouble(
+            "no room",
+            f"The base model already solves {start:.0%} of rollouts, so there is little to learn. "
+            "Use harder --data or a weaker --model.",
+        )
+    elif len(recent) == EARLY and _mean(recent, "signal") == 0:
         solved = _mean(recent, "correct") > 0.9
         fix = (
             "The problems are solved: lower --steps, or use harder --data."
@@ -128,7 +135,13 @@ def _collapse(steps: Sequence[StepRecord]) -> Iterator[Trouble]:
             f"The policy has collapsed: correctness fell from {best:.0%} to {now:.0%}. {AGAINST_COLLAPSE}",
             lasting,
         )
+    elif now < 0.5 and _mean(steps[-EARLY:], "distinct") < _mean(steps[:EARLY], "distinct") / 8:
+        yield Trouble(
+            "collapse", f"The policy has collapsed: it gives nearly the same reply to everything. {AGAINST_COLLAPSE}"
+        )
 
 
-def _mean(rows: Sequence[StepRecord], name: Literal["correct", "cut_off", "signal", "verifier_errors"]) -> float:
+def _mean(
+    rows: Sequence[StepRecord], name: Literal["correct", "cut_off", "distinct", "signal", "verifier_errors"]
+) -> float:
     return fmean(row[name] for row in rows)
