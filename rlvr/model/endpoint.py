@@ -9,8 +9,10 @@ import json
 import os
 import random
 import re
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
@@ -167,8 +169,7 @@ class Endpoint:
                 if not server_failed and status not in (408, 429):
                     cause, fix = f"{self.url} {trouble}", _FIXES.get(status, _FIXES[404]).format(terms)
                     raise NoReply(cause, fix) if status in _PROMPT_REFUSED else UserError(f"{cause}. {fix}")
-                if re.fullmatch(r"[0-9]+(\.[0-9]+)?", seconds := response.headers.get("Retry-After", "")):
-                    wait = max(wait, float(seconds))
+                wait = max(wait, retry_after(response.headers.get("Retry-After", "")))
             if wait > LONGEST_WAIT:
                 raise UserError(f"{self.url} {trouble}, and asks for a wait of {wait:.0f} s. Try again then.")
             if attempt == ATTEMPTS or stop.is_set():
@@ -265,6 +266,16 @@ class ServedModel(Endpoint):
 
     def _reply(self, text: str, finish: str, body: Json) -> Json:
         return {"text": str(text), "finish": finish, "prompt_tokens": (body.get("usage") or {}).get("prompt_tokens")}
+
+
+def retry_after(header: str) -> float:
+    """The seconds that a Retry-After header asks for, as a count or as a date; 0 if it is neither."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        return float(header)
+    try:
+        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return 0.0
 
 
 def _base_url(url: str, key: str, terms: Terms) -> str:

@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -103,6 +104,8 @@ def test_retry_after_is_obeyed_within_bounds(judge, server):
     ]
     judge().fails_with("429", "3600 s")
     assert times[1] - times[0] >= 1
+    assert endpoint.retry_after(formatdate(time.time() + 60, usegmt=True)) == pytest.approx(60, abs=5)
+    assert endpoint.retry_after("soon") == 0
 
 
 def test_verdicts_survive_a_failure(judge, server):
