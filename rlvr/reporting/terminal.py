@@ -329,7 +329,7 @@ def show_judge(result: Json) -> None:
 
 
 def _judge_cautions(result: Json) -> Iterator[str]:
-    unread, position = result["unreadable"], result["position"]
+    unread, position, longer = result["unreadable"], result["position"], result["longer"]
     if unread["pairs"]:
         fix = "Their rows show why; a stronger instruct model may do better as --judge."
         if unread["cut_off"]:
@@ -345,6 +345,10 @@ def _judge_cautions(result: Json) -> Iterator[str]:
             "Most verdicts flipped with the order: this judge goes by position more than by content, "
             "which pulls the win rate towards 50%."
         )
+    if longer["p_value"] is not None and longer["p_value"] < 0.05 and (longer["rate"] or 0) > 0.5:
+        yield "The judge favours the longer answer. Check that the winner is better, not just longer."
+    if (human := result.get("human")) and human["kappa"] is not None and human["kappa"] < 0.4:
+        yield "The judge agrees poorly with the human labels (kappa below 0.4)."
     if any((cut := result.get("cut_off", {})).values()):
         yield (
             f"{cut['base']} base and {cut['tuned']} tuned answers were cut off at {result['max_tokens']} "

@@ -77,6 +77,8 @@ def cautions(result: Evaluation) -> Iterator[str]:
         yield "The base arm is the adapter that training started from, so the lift is what RL added to it."
     if "tuned" in result and result.get("flagged", 0) is None:
         yield "The training problems are not at hand, so nothing shows that these were held out from them."
+    if result.get("identical") == 1:
+        yield "Every tuned completion equals the base's. The adapter is active, but too weak to change a token."
     if result.get("tuned", result["base"]).get("called_tool") == 0:
         yield "No episode called a tool. Show the model transcripts that do, with --shots or --warm-start gold."
     elif any(result[arm]["cut_off"] > MANY_CUT_OFF for arm in arms_in(result)):
@@ -252,8 +254,13 @@ def comparison_cautions(result: Json) -> Iterator[str]:
     for arm in arms:
         if unused := arm.get("unused_rows"):
             yield f"{unused:,} row(s) of {arm['name']} are not used: they repeat another, or answer no problem here."
+        if arm["cut_off"] is not None and arm["cut_off"] > MANY_CUT_OFF:
+            yield f"{percent(arm['cut_off'])} of the completions of {arm['name']} were cut off by its token budget."
         if errors := arm["verifier_errors"]:
             yield f"The verifier failed on {errors:,} completion(s) of {arm['name']}, which count as wrong."
+    for pair in result["pairs"]:
+        if pair["identical"] == 1:
+            yield f"Every completion of {pair['b']} equals that of {pair['a']}."
 
 
 def _unequal_conditions(decoded: list[Json]) -> Iterator[str]:

@@ -103,6 +103,7 @@ def test_a_judge_needs_six_wins_in_a_row_to_be_believed(rlvr, tmp_path, judge_ur
     out = rlvr("judge", "--data", "pairs.jsonl", "--judge", "referee", "--judge-url", judge_url).out
     assert "win rate of b over a: 100.0%" in out
     assert ("may be noise" not in out) == significant
+    assert ("favours the longer" in out) == significant
 
 
 def test_a_judge_that_cannot_be_read_has_no_win_rate(shown, folder):
