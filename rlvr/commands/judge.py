@@ -13,6 +13,7 @@ from rlvr.jobs.inputs import open_base, open_tuned, open_weights
 from rlvr.jobs.options import JudgeOptions, takes
 from rlvr.jobs.resolve import Job, configured, resolve
 from rlvr.jobs.saving import save
+from rlvr.model import Model
 from rlvr.notices import UserError, note
 from rlvr.prompt import Prompter, design_prompt
 from rlvr.rollout import Arm, rollout
@@ -42,7 +43,8 @@ def judge(options: JudgeOptions) -> Json:
         model = open_base(job)
         weights = open_weights(job, model, open_tuned(job, model))
         rows = _answer_and_judge(job, weights, referee, pairs)
-        about["same_family"] = _same_family(referee, [model.name])
+        related = isinstance(referee, LocalJudge) and _share_vocabulary(referee.model, model)
+        about["same_family"] = related or _same_family(referee, [model.name])
         about["max_tokens"] = job.options.max_tokens
         about["cut_off"] = {arm: sum(row["finish"][arm] == "length" for row in rows) for arm in ARMS}
     figures = summarise_verdicts(rows)
@@ -204,10 +206,7 @@ def _agreement(rows: Sequence[Json]) -> Json:
 
 
 def _same_family(referee: Judge, authors: Collection[str]) -> bool | None:
-    """Whether the judge is related to a model that wrote the answers, or None if nothing says who wrote them.
-
-    Models favour text like their own. The relation is judged by their names alone.
-    """
+    """Whether the judge is named like an author, whose text it may then favour. None if no author is known."""
     return any(named_alike(referee.record["name"], author) for author in authors) if authors else None
 
 
@@ -220,3 +219,9 @@ def named_alike(one: str, other: str) -> bool:
 def _name_words(name: str) -> list[str]:
     last = name.rstrip("/").rpartition("/")[2].lower()
     return [word for word in re.findall("[a-z]{3,}", last) if word not in _GENERIC_WORDS]
+
+
+def _share_vocabulary(one: Model, other: Model) -> bool:
+    """Related models differ in a few special tokens at most, whatever their folders are called."""
+    ours, theirs = one.tokenizer.get_vocab(), other.tokenizer.get_vocab()
+    return len(ours.items() & theirs.items()) >= 0.99 * max(len(ours), len(theirs))

@@ -76,7 +76,7 @@ def test_base_and_tuned_answer_the_bare_prompts(decoded, rlvr, tmp_path, random_
     rlvr(*words).fails_with("--adapter")
     words += ["--adapter", random_adapter, "--dtype", "float32"]
     result = rlvr(*words, "--json").json
-    assert (result["n"], result["sides"], result["same_family"]) == (2, ["base", "tuned"], False)
+    assert (result["n"], result["sides"], result["same_family"]) == (2, ["base", "tuned"], True)
     row = read_rows(Path(result["samples"]))[1]
     tokenizer, network = (kind.from_pretrained(random_model) for kind in (AutoTokenizer, AutoModelForCausalLM))
     prompt = tokenizer("<|user|>Why?<|end|><|assistant|>", return_tensors="pt")
