@@ -28,10 +28,15 @@ DRAWS = 8
 def passk(options: PassAtKOptions) -> PassAtK:
     """Measure pass@k and majority vote."""
     job = resolve(options)
+    _sample_counts(job)  # Refuse impossible values before anything loads.
+    task = open_task(job)
+    model = task.prompter.model
+    return measure_passk(job, task, open_weights(job, model, open_tuned(job, model)))
+
+
+def measure_passk(job: Job[PassAtKOptions], task: Task, weights: Weights) -> PassAtK:
     n, ks = _sample_counts(job)
-    settings, limit, task = job.settings, job.options.limit, open_task(job)
-    weights = open_weights(job, task.prompter.model, open_tuned(job, task.prompter.model))
-    problems = (spread(task.tested, limit) if job.options.spread and limit else task.tested)[:limit]
+    settings, problems = job.settings, sampled_problems(task, job.options)
     decoding = task.prompter.decoding(settings.max_tokens, settings.temperature)
     clusters = clusters_of(problems, task.cluster_column)
     groups = weights.by_arm(lambda adapter: draw(weights, adapter, task, problems, settings, range(n)))
@@ -48,6 +53,11 @@ def passk(options: PassAtKOptions) -> PassAtK:
         "decoding": vars(decoding),
     }
     return save(job, "passk", figures, rows, weights, task)
+
+
+def sampled_problems(task: Task, options: PassAtKOptions) -> list[Problem]:
+    problems = spread(task.tested, options.limit) if options.spread and options.limit else task.tested
+    return problems[: options.limit]
 
 
 def draw(

@@ -8,10 +8,9 @@ import pytest
 from rlvr.commands.audit.evidence import remainder_verdict
 from rlvr.commands.audit.memorisation import memorised_verdict
 from rlvr.commands.audit.other_data import choice_verdict, perplexity_verdict, transfer_verdict
-from rlvr.commands.passk import draw
 from rlvr.evaluation.lift import lift_within
 from rlvr.evaluation.stats import from_counts
-from rlvr.files import read_rows
+from rlvr.files import read_json, read_rows
 from tests import tiny
 
 
@@ -130,16 +129,11 @@ def test_a_few_memorised_questions_matter_only_if_they_hold_the_lift(written, re
 
 def test_sharpening_samples_from_across_the_test_set(rlvr, run, monkeypatch):
     monkeypatch.setattr("rlvr.commands.audit.sharpening.SAMPLED_PROBLEMS", 4)
-    sampled = []
-
-    def watched(weights, adapter, task, problems, *rest):
-        sampled.append(problems)
-        return draw(weights, adapter, task, problems, *rest)
-
-    monkeypatch.setattr("rlvr.commands.audit.sharpening.draw", watched)
-    assert rlvr("audit", "--samples", 2).code == 0
+    shown = rlvr("audit", "--samples", 2).out
+    assert f"majority vote {read_json(next(run.glob('evals/passk*/results.json')))['base']['majority']:.1%}" in shown
     ids = [row["id"] for row in read_rows(run / "evals/eval/samples.jsonl")]
-    assert [ids.index(problem.id) * 4 // len(ids) for problem in sampled[0]] == [0, 1, 2, 3]
+    [sampled] = run.glob("evals/passk*/samples.jsonl")
+    assert [ids.index(row["id"]) * 4 // len(ids) for row in read_rows(sampled)] == [0, 1, 2, 3]
 
 
 def test_sharpening_does_not_handicap_the_base_with_a_hot_run_s_temperature(rlvr, run):

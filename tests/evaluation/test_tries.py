@@ -48,7 +48,7 @@ def test_the_share_solved_is_pass_at_k_though_sampling_stops():
 def test_the_verdict_waits_for_the_curves_to_settle(base, most, status, words):
     tries = simulated(base, [0.6] * 200)
     tries.deepen(most)
-    found = sharpening_verdict(HEADLINE, tries)
+    found = sharpening_verdict(HEADLINE, tries, None)
     assert found.status == status
     assert words in found.sentence
     assert found.figure.startswith(f"pass@{tries.k} ")
@@ -57,7 +57,7 @@ def test_the_verdict_waits_for_the_curves_to_settle(base, most, status, words):
 def test_a_gap_that_the_verifiers_errors_could_explain_does_not_hold():
     tries = simulated([0.0] * 50, [0.6] * 50, wrong={"correct": False, "error": "it raised"})
     tries.deepen(64)
-    assert sharpening_verdict(HEADLINE, tries).status == "inconclusive"
+    assert sharpening_verdict(HEADLINE, tries, None).status == "inconclusive"
 
 
 def test_k_stops_where_the_samples_or_the_time_run_out():

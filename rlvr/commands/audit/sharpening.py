@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from statistics import fmean
 
 from rlvr import hardware
 from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, is_mostly_gone
-from rlvr.commands.passk import draw
-from rlvr.data.selection import clusters_of, spread
+from rlvr.commands.passk import DRAWS, draw, measure_passk, sampled_problems
+from rlvr.data.selection import clusters_of
 from rlvr.evaluation.arms import OutOfTime
 from rlvr.evaluation.lift import paired, rows_by_problem
-from rlvr.jobs.options import AuditOptions
+from rlvr.jobs.options import AuditOptions, PassAtKOptions
 from rlvr.jobs.resolve import Job
 from rlvr.model import evaluation_backend
 from rlvr.notices import UserError, note
 from rlvr.reporting.metrics import interval, percent
 from rlvr.runs.figures import ARMS, ArmName, Attempt
-from rlvr.types import Estimate
+from rlvr.types import Estimate, Json
 
 SAMPLED_PROBLEMS, LARGEST_K = 200, 256
 SLOW_COMPLETIONS = 5000
@@ -83,15 +84,13 @@ def sharpening(evidence: Evidence) -> Finding:
     if not evidence.job.settings.temperature:
         raise UserError("At temperature 0 every try is the same. Set another in a --config file.")
     task, weights, largest_k = evidence.task, evidence.weights, evidence.job.options.samples or LARGEST_K
-    temperature = min(evidence.job.settings.temperature, HIGHEST_TEMPERATURE)
-    settings = evidence.job.settings.model_copy(update={"temperature": temperature})
-    # The start of a sorted test set is too easy to show a gap.
-    problems = spread(evidence.problems, SAMPLED_PROBLEMS)[:SAMPLED_PROBLEMS]
+    job = _passk_job(evidence)
+    problems, majority = sampled_problems(task, job.options), None
 
     def draw_more(arm: ArmName, unsolved: Sequence[int], draws: range) -> list[list[Attempt]]:
         note(f"Up to k = {draws.stop}, on the {len(unsolved)} problems that {arm} has not solved")
         adapter = weights.adapter if arm == "tuned" else weights.start
-        return draw(weights, adapter, task, [problems[at] for at in unsolved], settings, draws)
+        return draw(weights, adapter, task, [problems[at] for at in unsolved], job.settings, draws)
 
     tries = Tries(draw_more, len(problems), clusters_of(problems, task.cluster_column))
     try:
@@ -99,13 +98,17 @@ def sharpening(evidence: Evidence) -> Finding:
     except OutOfTime:  # Running out of time only lowers k.
         if not tries.k:
             raise
-    return sharpening_verdict(evidence.lift, tries)
+    with suppress(OutOfTime):  # The vote, and the report's curve, need the first draws of every problem.
+        majority = measure_passk(job, task, weights)["base"]["majority"]
+    return sharpening_verdict(evidence.lift, tries, majority)
 
 
-def sharpening_verdict(headline: Estimate, tries: Tries) -> Finding:
+def sharpening_verdict(headline: Estimate, tries: Tries, majority: float | None) -> Finding:
     k, gap = tries.k, tries.gap(tries.k)
     scores = " to ".join(percent(tries.share(arm, k)) for arm in ARMS)
     figure = f"pass@{k} {scores} ({interval(gap.ci)}) on {tries.n} problems"
+    if majority is not None:
+        figure += f"; the base's majority vote {percent(majority)}"
     if gap.value <= 0 or (is_mostly_gone(headline, gap) and not is_gain(gap)):
         many = "more" if gap.value < 0 else "about as many"
         sentence = f"By k = {k} the base solves {many}, so training at most made its right answers likelier."
@@ -123,6 +126,16 @@ def _completion_limit(job: Job[AuditOptions]) -> float:
     """The limit is a count and not a time, so that the same command gives the same verdict."""
     fast = hardware.gpus() and evaluation_backend(job.settings) == "vllm"
     return math.inf if fast or job.options.budget or job.options.samples else SLOW_COMPLETIONS
+
+
+def _passk_job(evidence: Evidence) -> Job[PassAtKOptions]:
+    samples, n = evidence.job.options.samples, min(len(evidence.problems), SAMPLED_PROBLEMS)
+    changes: Json = {"limit": n, "samples": min(samples, DRAWS) if samples else None}
+    if n < len(evidence.problems):  # The start of a sorted test set is too easy to show a gap.
+        changes["spread"] = True
+    if evidence.job.settings.temperature > HIGHEST_TEMPERATURE:
+        changes["temperature"] = HIGHEST_TEMPERATURE
+    return evidence.job_for(PassAtKOptions, **changes)
 
 
 def _solved_within(k: int, attempts: Sequence[Attempt]) -> bool:
