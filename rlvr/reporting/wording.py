@@ -40,12 +40,16 @@ def verdict(result: Evaluation) -> str:
     change = "lift" if result["lift"] > 0 else "fall"
     return (
         f"The replies became {length}: most of the {change} is on problems where a reply was cut off at "
-        f"{_budget(result)}, so it may not hold under a larger --max-tokens. {_against_chance(result)}"
+        f"{_budget(result)}, so it may not hold under a larger {_budget_flag(result)}. {_against_chance(result)}"
     )
 
 
 def _budget(result: Evaluation) -> str:
     return "the token budget of each set" if "sets" in result else f"{result['decoding']['max_tokens']} tokens"
+
+
+def _budget_flag(result: Evaluation) -> str:
+    return "--sets NAME.max-tokens" if "sets" in result else "--max-tokens"
 
 
 def lift_in_brief(result: Any) -> str:
@@ -82,7 +86,7 @@ def cautions(result: Evaluation) -> Iterator[str]:
     if result.get("tuned", result["base"]).get("called_tool") == 0:
         yield "No episode called a tool. Show the model transcripts that do, with --shots or --warm-start gold."
     elif any(result[arm]["cut_off"] > MANY_CUT_OFF for arm in arms_in(result)):
-        yield f"Many completions were cut off at {_budget(result)}. Try a larger --max-tokens."
+        yield f"Many completions were cut off at {_budget(result)}. Try a larger {_budget_flag(result)}."
 
 
 def corrected_verifier(result: Evaluation) -> Iterator[str]:

@@ -61,7 +61,7 @@ def test_each_set_is_trained_and_measured_in_its_own_way(rlvr, mix, colours):
     assert "Box it." in rows["word-list.jsonl"]["prompt"]
     assert "code block" in rows["code.jsonl"]["prompt"]
     assert rows["word-list.jsonl"]["base"]["tokens"] <= 5 < rows["colours"]["base"]["tokens"]
-    assert "cut off at the token budget of each set" in " ".join(cautions(result))
+    assert "budget of each set. Try a larger --sets NAME.max-tokens." in " ".join(cautions(result))
     sampled = [row for step in sorted(run.rollouts.iterdir()) for row in read_rows(step)]
     assert max(row["tokens"] for row in sampled if row["source"] == "word-list.jsonl") == 5
 
