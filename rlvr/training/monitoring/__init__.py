@@ -53,6 +53,9 @@ class Monitor(TrainerCallback):
 
     # What a stage defines
 
+    schedule_state: Json
+    """What a checkpoint must hold, besides TRL's own state, for the stage to go on with the right data."""
+
     def figures(self) -> StepRecord:
         """The figures of the step that has just ended."""
         raise NotImplementedError
@@ -70,10 +73,6 @@ class Monitor(TrainerCallback):
 
     def rate_factor(self, steps_done: int) -> float:
         """What the scheduler's learning rate is multiplied by."""
-        raise NotImplementedError
-
-    def schedule_state(self) -> Json:
-        """What a checkpoint must hold, besides TRL's own state, for the stage to go on with the right data."""
         raise NotImplementedError
 
     # What a stage may call
@@ -134,7 +133,7 @@ class Monitor(TrainerCallback):
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         gather_object([None])  # wait until every rank has written its part
         if hardware.rank() == 0:
-            checkpoints.seal(self.run, state.global_step, self.schedule_state(), self.history)
+            checkpoints.seal(self.run, state.global_step, self.schedule_state, self.history)
             checkpoints.prune(self.run, state.global_step, checkpoints.best_step(self.settings, self.history))
 
     def _pace(self, step: int) -> float:

@@ -137,9 +137,6 @@ class GrpoMonitor(Monitor):
                 self.on_save(None, self.trainer.state, None)
             raise UserError(f"{error} Step {step} is saved. Repeat the command to resume.") from None
 
-    def schedule_state(self) -> Json:
-        return self._schedule
-
     def validation_is_due(self, step: int) -> bool:
         return step % self.settings.validate_every == 0
 
@@ -160,7 +157,7 @@ class GrpoMonitor(Monitor):
 
     def figures(self) -> StepRecord:
         figures, groups = self.trainer.last_step
-        self._schedule = asdict(self.trainer.rollout_func.schedule)  # now, since the next step draws from it at once
+        self.schedule_state = asdict(self.trainer.rollout_func.schedule)  # now, as the next step draws from it at once
         earlier_rollouts = self.history[-1]["rollouts"] if self.history else 0
         return {
             "rollouts": earlier_rollouts + sum(map(len, groups)),

@@ -96,7 +96,7 @@ def fit(
     trainer = _SftTrainer(policy, config, train_dataset=dataset)
     with in_use(plan.task.verifier), policy.sampler() as sampler:
         monitor = _SftMonitor(trainer, sampler, run, plan, checkpoint)
-        monitor.fingerprint, monitor.decays = sft_fingerprint(plan, examples), batch is not None
+        monitor.schedule_state, monitor.decays = sft_fingerprint(plan, examples), batch is not None
         return monitor.train()
 
 
@@ -120,12 +120,8 @@ class _SftTrainer(StageTrainer, SFTTrainer):
 
 
 class _SftMonitor(Monitor):
-    fingerprint: Json
     decays: bool
     """Whether the learning rate falls to zero at the last step."""
-
-    def schedule_state(self) -> Json:
-        return self.fingerprint
 
     def validation_is_due(self, step: int) -> bool:
         """At steps 25, 50, 100 and so on, since these steps are quick and their gains come ever more slowly."""
