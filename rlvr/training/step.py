@@ -47,10 +47,7 @@ class Step(StageTrainer):
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         """`inputs` is not used. TRL's data loader only sets the pace, and our schedule picks the problems."""
-        loss, self.last_step = self._take_step(model, self.state.global_step + 1)
-        return loss
-
-    def _take_step(self, model: Any, step: int) -> tuple[torch.Tensor, StepResult]:
+        step = self.state.global_step + 1
         model.train()
         batch = self._generate_and_score_completions(self.rollout_func.draw(self.state.global_step))
         sampled = self.rollout_func.latest
@@ -68,7 +65,8 @@ class Step(StageTrainer):
             "backward_seconds": time.monotonic() - started,
             **self._check_sampler(step, batch, uncut),
         }
-        return loss, StepResult(figures, sampled.groups)
+        self.last_step = StepResult(figures, sampled.groups)
+        return loss
 
     def _with_signal(self, batch: Json) -> tuple[Json, float]:
         """The rows that need a backward pass, and the share of groups whose rewards vary.
