@@ -90,8 +90,11 @@ class Tree:
         ).logits[0]
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
-        if self._past is not None:
-            key, value = self._with_past(layer, key, value)
+        if self._past is not None:  # the network gives the keys and values of only the computed nodes
+            both = key.new_empty(2, 1, key.shape[1], len(self.tokens), key.shape[3])
+            both[:, 0, :, self._known] = self._past[layer].to(key.dtype)
+            both[:, :, :, self._computed] = torch.stack([key, value])
+            key, value = both
         if self.sink:
             self.sink(layer, key[0], value[0])
         if query.is_cuda:  # where torch has no fused kernel that takes both a mask and shared key heads
@@ -119,14 +122,6 @@ class Tree:
             parts.append(held[:, :, :, held.shape[3] - len(new) :])
         self._past = torch.cat(parts, dim=3) if parts else None
         return list(known)
-
-    def _with_past(self, layer: int, key: Tensor, value: Tensor) -> Tensor:
-        """The keys and the values of all nodes, from those of the computed ones."""
-        assert self._past is not None
-        both = key.new_empty(2, 1, key.shape[1], len(self.tokens), key.shape[3])
-        both[:, 0, :, self._known] = self._past[layer].to(key.dtype)
-        both[:, :, :, self._computed] = torch.stack([key, value])
-        return both
 
 
 def serves(config: Any) -> bool:
