@@ -5,7 +5,6 @@ Both follow `Prompter.messages`, and add nothing that the conversation already h
 
 import json
 import re
-from functools import partial
 
 from rlvr.prompt import END_OF_PREAMBLE, Prompter
 from rlvr.runs.records import Prompt
@@ -26,7 +25,6 @@ _ADD_PREAMBLE = """\
   {%- endif %}
 {%- endif %}"""
 _SLOT = "<rlvr turn>"
-_literal = partial(json.dumps, ensure_ascii=False)
 
 
 def jinja_template(prompt: Prompt) -> str:
@@ -34,8 +32,8 @@ def jinja_template(prompt: Prompt) -> str:
     if not prompt["preamble"]:
         return prompt["template"]
     values = {"preamble": prompt["preamble"], "instruction": _instruction(prompt)}
-    constants = "".join(f"{{%- set {name} = {_literal(value)} %}}\n" for name, value in values.items())
-    return constants + _ADD_PREAMBLE + END_OF_PREAMBLE + prompt["template"]
+    constants = [f"{{%- set {name} = {json.dumps(value, ensure_ascii=False)} %}}\n" for name, value in values.items()]
+    return "".join(constants) + _ADD_PREAMBLE + END_OF_PREAMBLE + prompt["template"]
 
 
 def modelfile(prompter: Prompter, weights: str, max_tokens: int) -> str:
