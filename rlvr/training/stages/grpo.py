@@ -238,11 +238,9 @@ class GrpoMonitor(Monitor):
     def _progress(self, row: StepRecord) -> str:
         gradient = "skipped" if row["grad_norm"] is None else f"{row['grad_norm']:.2f}"
         score = "" if math.isclose(row["score"], row["correct"]) else f"  score {row['score']:.2f}"
-        tools = (
-            f"  called a tool {row['called_tool']:.0%}, failed {row['failed_calls']:.0%}"
-            if "called_tool" in row
-            else ""
-        )
+        tools = ""
+        if "called_tool" in row:
+            tools = f"  called a tool {row['called_tool']:.0%}, failed {row['failed_calls']:.0%}"
         sets = "".join(f" ({name} {share:.0%})" for name, share in row.get("correct_by_set", {}).items())
         return self.progress(
             row,
