@@ -7,6 +7,7 @@ other file, the schedule and the metrics so far. A kill or a full disk leaves at
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,12 +55,10 @@ def seal(run: Run, step: int, schedule: Json, history: list[StepRecord]) -> None
 
 def load(run: Run, step: int) -> Checkpoint | None:
     path = folder(run, step)
-    try:
+    with suppress(OSError, UserError, KeyError):
         state = read_json(path / SEAL)
         if all(file_digest(path / name) == expected for name, expected in state["files"].items()):
             return Checkpoint(path, step, state["schedule"], state["history"])
-    except (OSError, UserError, KeyError):
-        pass
     warn(f"{path} is incomplete or damaged, and is not used.")
     return None
 
