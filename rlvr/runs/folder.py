@@ -1,7 +1,6 @@
 """The run folder: where each thing lives, and the record that lets the folder be opened anywhere."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -185,18 +184,15 @@ class Run:
         ours = self.files(*self.products)
         ownership.remove(self.path, (one for one in ours if spared.isdisjoint([one.resolve(), one.resolve().parent])))
 
-    @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self) -> AbstractContextManager[object]:
         """The system drops the lock with the process, so a killed trainer leaves none behind."""
         from filelock import FileLock, Timeout
 
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.path / ".lock").acquire(blocking=False)
+            return FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout:
             raise UserError(f"Another trainer is using {self.path}. Wait for it, or pass another --run.") from None
-        with held:
-            yield
 
     def _record_or_spare(self) -> Json:
         with suppress(UserError):
