@@ -25,6 +25,9 @@ _warn_once = cache(warn)
 class Run:
     path: Path
 
+    without_record = "Restore it from a copy, or start again with --overwrite. `rlvr eval --adapter` needs no record."
+    """The advice for a user whose run.json is lost."""
+
     def __post_init__(self) -> None:
         self.record = self.path / "run.json"
         self.problems = self.path / "problems.jsonl"
@@ -104,11 +107,6 @@ class Run:
         if record["finished"]:
             found[record["finished"]["adapter_step"]] = self.lora
         return dict(sorted(found.items()))
-
-    @property
-    def without_record(self) -> str:
-        """The advice for a user whose run.json is lost."""
-        return "Restore it from a copy, or start again with --overwrite. `rlvr eval --adapter` needs no record."
 
     def read(self) -> RunRecord:
         if not self.exists:
