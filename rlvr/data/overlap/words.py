@@ -28,11 +28,8 @@ _DRAWN_SYMBOLS = 4
 _SPACES_AND_QUOTES = re.compile(r"""[\s'"‘’“”]+""")
 _SAME_SIGN = str.maketrans("×÷−", "*/-", ",\xad")
 _NUMBER_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
-        seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety""",
-    )
+    """two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+    seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety""".split()  # noqa: SIM905
 )
 
 
