@@ -1,13 +1,13 @@
 """Choosing test problems: dropping repeats, grouping related problems into clusters, and sampling a file evenly."""
 
-import json
 import random
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from rlvr.data.records import Record, as_field, as_native
+from rlvr.data.golds import as_json
+from rlvr.data.records import Record, as_field
 from rlvr.files import digest
 from rlvr.types import Problem
 
@@ -49,7 +49,7 @@ def values_in(rows: Sequence[Mapping[str, Any]], column: str, flag: str) -> list
         fix = f"Give {flag} one of those." if any(rows) else "An old result saved none, so run `rlvr eval` again."
         raise records[0].column_error(f'no column "{column}"', fix)
     cells = ("" if (cell := record.get(column)) is None else cell for record in records)
-    return [one.strip() if isinstance(one, str) else json.dumps(as_native(one), ensure_ascii=False) for one in cells]
+    return [one.strip() if isinstance(one, str) else as_json(one) for one in cells]
 
 
 def spread(items: Sequence[T], n: int) -> list[T]:
