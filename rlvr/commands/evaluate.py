@@ -107,7 +107,7 @@ class Evaluator:
         decoding = self.task.prompter.decoding(self.max_tokens)
         pairs = list(zip(self.rows, attempt(self.weights, warm, self.task, self.problems, decoding), strict=True))
         stages = {"warm start": [{**row, "tuned": warmed} for row, warmed in pairs]}
-        if self.job.run and self.job.run.seals:
+        if self.job.run and self.job.run.sealed:
             stages["GRPO"] = [{**row, "base": warmed} for row, warmed in pairs]
         return [
             {"name": name, "pass_at_1": fmean(solved(rows, "tuned").values()), **lift_record(paired(rows))}

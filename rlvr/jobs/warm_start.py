@@ -44,7 +44,7 @@ def train_warm_start(job: Job[TrainOptions], claim: Claim, plan: Plan, backend: 
             raise UserError("The warm start runs on one process. Train it with `python train.py --steps 0` first.")
         claim.save_record()
         replies = stage.path / "replies.jsonl"
-        if not (stage.seals and replies.exists()):  # a resumed stage goes on with the same ones
+        if not (stage.sealed and replies.exists()):  # a resumed stage goes on with the same ones
             write_rows(replies, run_isolated(partial(_find_replies, job), job, plan, backend))
         run_isolated(partial(_train, read_rows(replies), stage), job, plan, backend)
         claim.record["warm_start"] = str(adapter_digest(stage.lora))

@@ -1,5 +1,6 @@
 """The run folder: where each thing lives, and the record that lets the folder be opened anywhere."""
 
+import re
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -62,8 +63,10 @@ class Run:
         return self.record.is_file()
 
     @property
-    def seals(self) -> list[Path]:
-        return list(self.checkpoints.glob(f"checkpoint-*/{SEAL}"))
+    def sealed(self) -> dict[int, Path]:
+        """The complete checkpoints, by step. A user's copy under another name is not one of them."""
+        names = (re.fullmatch(r"checkpoint-(\d+)", seal.parent.name) for seal in self.checkpoints.glob(f"*/{SEAL}"))
+        return {int(name[1]): self.checkpoints / name[0] for name in names if name}
 
     @property
     def warm_start(self) -> "Run":
@@ -75,8 +78,8 @@ class Run:
         for run in (self, self.warm_start):
             if run.lora.exists():
                 return run.lora
-            if run.seals:
-                return max((seal.parent for seal in run.seals), key=lambda path: (len(path.name), path.name))
+            if sealed := run.sealed:
+                return sealed[max(sealed)]
         return self.lora
 
     @property
@@ -99,8 +102,7 @@ class Run:
 
     def adapters_by_step(self) -> dict[int, Path]:
         """The steps whose adapter is still held, in order. Step 0 is the warm start."""
-        record = self.read()
-        found = {int(seal.parent.name.removeprefix("checkpoint-")): seal.parent for seal in self.seals}
+        record, found = self.read(), self.sealed
         found |= {row["step"]: path for row in self.history() if (path := self.snapshot(row["step"])).exists()}
         if "warm_start" in record:
             found[0] = self.warm_start.lora
@@ -154,7 +156,7 @@ class Run:
         if not ownership.reads_as_ours(self.record):
             return False
         here = self.path.resolve()
-        if self.spare_record.exists() or self.seals or (ownership.is_inner(here) and Run(here.parent.parent).exists):
+        if self.spare_record.exists() or self.sealed or (ownership.is_inner(here) and Run(here.parent.parent).exists):
             return True
         return self.exists and ownership.has_mark(self.record, ownership.RECORD)
 

@@ -140,7 +140,7 @@ def _is_under_way(run: Run, new: RunRecord) -> bool:
     """Whether this same run was stopped in the folder, so that repeating a command with --overwrite resumes it."""
     try:
         old = run.read()
-        return not old["finished"] and bool(_resume_point(run, old, new) or run.warm_start.seals)
+        return not old["finished"] and bool(_resume_point(run, old, new) or run.warm_start.sealed)
     except UserError:
         return False
 

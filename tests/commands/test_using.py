@@ -215,6 +215,14 @@ def test_snapshots_beyond_the_bound_are_those_that_validated_worst(rlvr, recipe,
     assert not short.snapshots.exists()
 
 
+def test_a_users_copy_of_a_checkpoint_is_no_step_of_the_run(run):
+    steps = Run(run).adapters_by_step()
+    shutil.copytree(run / "checkpoints/checkpoint-50", run / "checkpoints/checkpoint-4-backup")
+    assert Run(run).adapters_by_step() == steps
+    shutil.rmtree(run / "lora")
+    assert Run(run).adapter == run / "checkpoints/checkpoint-50"
+
+
 def test_runs_lists_finished_unfinished_and_damaged_runs(rlvr, run):
     lift = rlvr("eval", "--json").json["lift"]
     stopped = Run(Path(shutil.copytree(run, "more/stopped", ignore=shutil.ignore_patterns("evals", "lora"))))
