@@ -168,10 +168,8 @@ def _python_mounts() -> tuple[str, ...]:
     libraries = _shared_libraries([_INTERPRETER, *extensions])
 
     arguments = []
-    for path in (*folders, _INTERPRETER):
-        arguments += ["--ro-bind", str(path), str(path)]
-    for library in libraries:
-        arguments += ["--ro-bind", str(library), os.path.normpath(library)]
+    for path in (*folders, _INTERPRETER, *libraries):
+        arguments += ["--ro-bind", str(path), os.path.normpath(path)]
     for folder in folders:
         if (packages := folder / "site-packages").is_dir() and not packages.is_symlink():
             arguments += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
