@@ -73,14 +73,12 @@ def load_reward(given: object, call_options: CallOptions | None = None, weight: 
     call_options = call_options or CallOptions()
     call = _open_call(user, call_options, verifier=False)
 
-    def rewards(rollouts: Sequence[Rollout]) -> list[float]:
-        values = []
+    def rewards(rollouts: Sequence[Rollout]) -> Iterator[float]:
         for rollout, result in zip(rollouts, _retried(user, call, rollouts, PAUSES), strict=True):
             if isinstance(value := number_from(result), Failure):
                 fix = _FASTER if timed_out(value) else _REPAIR
                 raise UserError(f"The reward {user.name} failed on {rollout.text[:60]!r}: {value.cause}. {fix}")
-            values.append(value)
-        return values
+            yield value
 
     return Shaping(user.name, rewards, weight, user.digest, Columns(call_options.problems).read_by(user.function))
 
