@@ -45,8 +45,7 @@ def check_verifier(verifier: Verifier, problems: Sequence[Problem]) -> None:
     if verifier.by_gold:
         tried = problems[:: math.ceil(len(problems) / OWN_GOLDS) or 1] if verifier.digest else problems
         check_golds(verifier, [verifier.gold_of(problem) for problem in tried])
-    if not verifier.runs_code:
-        check_scale(verifier, problems)
+    check_scale(verifier, problems)
     check_can_fail(verifier, problems)
 
 
