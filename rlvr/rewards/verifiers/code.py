@@ -162,7 +162,7 @@ def find_code(text: str, task: Exercise, cut_off: bool) -> FoundCode | None:
     """Look for a continuation of the prompt, then in `<answer>` tags, then in fences, and last among prose."""
     continuation = None
     if _INDENTED_START.match(text):
-        continuation = _trim(text, (0, _end_of_code(text, (0, len(text)), task, cut_off, begun=True)))
+        continuation = _trim(text, (0, _end_of_code(text, 0, task, cut_off, begun=True)))
         if _RETURNS.search(text, *continuation):
             return FoundCode(continuation, False)
 
@@ -225,17 +225,17 @@ def _unfenced(text: str, within: Span, task: Exercise, cut_off: bool) -> Span | 
     if task.is_whole_function(part) and not task.signature.search(part):
         return within  # indented as a whole
     if task.signature.search(part) and (first := _DEFINITION.search(part)):
-        return start + first.start(), start + _end_of_code(part, (first.start(), len(part)), task, cut_off)
+        return start + first.start(), start + _end_of_code(part, first.start(), task, cut_off)
     if _INDENTED_START.match(part) and _RETURNS.search(part):
-        return start, start + _end_of_code(part, (0, len(part)), task, cut_off, begun=True)
+        return start, start + _end_of_code(part, 0, task, cut_off, begun=True)
     return within if _RETURNS.search(part) else None
 
 
-def _end_of_code(text: str, within: Span, task: Exercise, cut_off: bool, begun: bool = False) -> int:
+def _end_of_code(text: str, position: int, task: Exercise, cut_off: bool, begun: bool = False) -> int:
     """Where the function and the definitions after it end, and prose, examples or a second try begin."""
     signature = task.signature
     last_extra = None
-    for match in _TOP_LEVEL.finditer(text, *within):
+    for match in _TOP_LEVEL.finditer(text, position):
         if match["statement"] is None:
             continue
         start = match.start()
@@ -248,7 +248,7 @@ def _end_of_code(text: str, within: Span, task: Exercise, cut_off: bool, begun: 
             return start
         if last_extra is None or not text.startswith("@", last_extra):
             last_extra = start
-    return last_extra if cut_off and last_extra is not None else within[1]
+    return last_extra if cut_off and last_extra is not None else len(text)
 
 
 def _trim(text: str, span: Span) -> Span:
