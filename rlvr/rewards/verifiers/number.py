@@ -209,10 +209,10 @@ def _last_number(text: str, start: int) -> tuple[str | None, Span | None]:
     else:
         span = trim(text, (start, len(text)))
         span = max(span[0], span[1] - REACH), span[1]
-    line = text.rfind("\n", start, span[0]) + 1
-    if span[0] - max(start, line) > REACH:
+    line = max(start, text.rfind("\n", start, span[0]) + 1)
+    if span[0] - line > REACH:
         line = max(span[0] - REACH, text.find(" ", span[0] - REACH, span[0]) + 1)
-    passage = text[max(start, line) : span[1] + 40]
+    passage = text[line : span[1] + 40]
     answer = _last_value(passage.removeprefix("- "))
     return answer, span if answer is not None else None
 
