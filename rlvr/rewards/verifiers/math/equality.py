@@ -149,7 +149,7 @@ def _in_order(golds: Sequence[Value], answers: Sequence[Value]) -> bool:
     return len(golds) == len(answers) and all(map(same, golds, answers))
 
 
-def _by_name(group: Unordered) -> list[Value]:
+def _by_name(group: Unordered) -> list[Named]:
     """The items of `y = 2, x = 1` in the order of their names, or none unless each has a name of its own."""
     named = {item.name: item for item in group.items if isinstance(item, Named)}
     names = sorted(named, key=lambda name: name.lstrip("\\"))
@@ -161,7 +161,7 @@ def _same_list(gold: Unordered, answer: Unordered) -> bool:
         return False
     golds, answers = _by_name(gold), _by_name(answer)
     # `x = 1, y = 2` has an order. The roots `x_1 = 1, x_2 = 2` have none.
-    unknowns = {item.name.partition("_")[0] for item in golds + answers if isinstance(item, Named)}
+    unknowns = {item.name.partition("_")[0] for item in golds + answers}
     if len(unknowns) > 1:
         return _in_order(golds or gold.items, answers or answer.items)
     left = list(map(_without_index, answer.items))
