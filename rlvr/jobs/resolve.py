@@ -247,11 +247,8 @@ def _read_config(options: Options) -> Json:
     fields.check_known(values, every_field() - {"config", "defaults", "same_process", *mistakes}, where)
     if "data" not in values and not isinstance(options, fields.DataSettings):
         values = only(values.keys() - OF_ONE_SOURCE, values)  # they describe the data of another command
-    return {
-        key: value
-        for kind in (Settings, type(options))
-        for key, value in build(kind, only(kind, values), where).given.items()
-    }
+    settings, own = (build(kind, only(kind, values), where) for kind in (Settings, type(options)))
+    return settings.given | own.given
 
 
 def _respelled(layer: Json, options: Options) -> Json:
