@@ -93,14 +93,11 @@ def _entry(command: str, work: Callable[..., Any]) -> Callable[..., None]:
         value = words if command == "compare" else " ".join(words)
         entry(options=(options or kind()).model_copy(update={POSITIONAL[command][0]: value} if words else {}))
 
+    entry.__annotations__["options"] = with_words.__annotations__["options"] = Annotated[kind, Parameter(name="*")]
     if command not in POSITIONAL:
-        entry.__annotations__["options"] = Annotated[kind, Parameter(name="*")]
         return entry
     name, about = POSITIONAL[command]
-    with_words.__annotations__ = {
-        "words": Annotated[str, Parameter(name=name.upper(), help=about)],
-        "options": Annotated[kind, Parameter(name="*")],
-    }
+    with_words.__annotations__["words"] = Annotated[str, Parameter(name=name.upper(), help=about)]
     return with_words
 
 
