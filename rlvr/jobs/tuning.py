@@ -58,12 +58,9 @@ class _Sampling(NamedTuple):
     scores: Sequence[Score]
 
     @property
-    def groups(self) -> list[Sequence[Score]]:
-        return [self.scores[at : at + self.size] for at in range(0, len(self.scores), self.size)]
-
-    @property
     def signal(self) -> float:
-        return fmean(len({score.value for score in group}) > 1 for group in self.groups)
+        groups = [self.scores[at : at + self.size] for at in range(0, len(self.scores), self.size)]
+        return fmean(len({score.value for score in group}) > 1 for group in groups)
 
 
 class _Choices(dict[str, Choice]):
