@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from rlvr.types import Estimate
 
-Z = NormalDist().inv_cdf(0.975)
 Item = TypeVar("Item", bound=Hashable)
 
 
@@ -73,7 +72,7 @@ def detectable(lift: Estimate) -> float:
     """
     n = lift.clusters or lift.n  # To be safe, count each cluster as one item.
     spread = math.sqrt((lift.fixed + lift.broken) * n / lift.n)
-    return min(1.0, max(8, (Z + NormalDist().inv_cdf(0.8)) * spread) / n)
+    return min(1.0, max(8, (NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(0.8)) * spread) / n)
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
