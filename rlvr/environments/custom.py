@@ -39,7 +39,7 @@ class CustomEnvironment:
                 methods[name] = MethodType(method, kind)
         if is_game and not parameters_of(methods["step"]):
             raise UserError(f"step in {self.user.name} takes no reply. Define it as step(self, reply).")
-        self.reward_method = next((name for name in ("get_reward", "reward") if name in methods), None)
+        self.reward_method = next((name for name in ("get_reward", "reward") if name in methods), "")
         self.toolbox = Toolbox([replace(self.user, name=n, function=methods[n]) for n in tools], max_turns, options)
         self.schemas = self.toolbox.schemas
         self._gives_answers = False
@@ -47,7 +47,7 @@ class CustomEnvironment:
     def is_async(self, turn: Message | None) -> bool:
         if turn and self.schemas:
             return self.toolbox.is_async(turn)
-        return is_async(getattr(self.user.function, "step" if turn else str(self.reward_method), None))
+        return is_async(getattr(self.user.function, "step" if turn else self.reward_method, None))
 
     def opening(self, row: Mapping[str, Any], where: str) -> str | None:
         return self._reset(row, where)[1]
@@ -86,7 +86,7 @@ class CustomEnvironment:
             digest=self.user.digest,
             score=score,
             by_gold=False,
-            score_check=score_check(getattr(self.user.function, str(self.reward_method), None), pass_mark),
+            score_check=score_check(getattr(self.user.function, self.reward_method, None), pass_mark),
             gives_answers=lambda: self._gives_answers,
         )
 
