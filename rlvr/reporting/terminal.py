@@ -153,23 +153,7 @@ def show_audit(result: figures.Audit) -> None:
 
 
 def show_report(result: Json) -> None:
-    if comparison := result["comparison"]:
-        rows = []
-        for run in comparison["runs"]:
-            metric = metrics.pass_at_1(run, run["name"])
-            versus = run["against_first"]
-            rows.append([*metric.row, metric.change, metrics.with_interval(versus) if versus else ""])
-        say(f"on {comparison['n']} shared problems")
-        table(["run", "base", "tuned", "lift", "against the first (95% interval)"], rows)
-        say(wording.coverage(len(rows), "runs"))
-        for run in comparison["runs"]:
-            if run["stale"]:
-                say(f"The figures of {run['name']} are stale: {'; '.join(run['stale'])}.", "yellow")
-        caution(comparison["cautions"])
-    if recipe := result["recipe"]:
-        say(wording.recipe_summary(recipe))
-        caution(wording.dead_seeds(recipe))
-    elif result["unpooled"]:
+    if result["unpooled"]:
         say(f"The seeds give no lift for the recipe yet. {result['unpooled']}", "yellow")
     if result["evaluation"]:
         caution(wording.corrected_verifier(result["evaluation"]))

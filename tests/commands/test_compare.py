@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 import rlvr as library
 from rlvr.files import read_json, read_rows
 from tests import tiny
-from tests.reporting.folders import edit
+from tests.reporting.folders import edit, words
 
 
 def answers(right, n=40, **columns):
@@ -184,4 +184,4 @@ def test_report_and_compare_give_one_pair_of_runs_the_same_figures(rlvr, run):
     assert [each["against_first"] for each in reported["runs"]] == [None, *compared["pairs"][:2]]
     assert any(pair["p_value"] > pair["p_uncorrected"] for pair in compared["pairs"][:2])
     assert reported["correction"] == "bonferroni"
-    assert "corrected for 3 comparisons" in " ".join(rlvr("report", "--compare", *runs[1:]).out.split())
+    assert "corrected for 3 comparisons" in words(rlvr("report", "--compare", *runs[1:], "--json"))

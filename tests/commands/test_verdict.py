@@ -11,6 +11,7 @@ from rlvr.evaluation.lift import paired
 from rlvr.files import read_json, read_rows, write_json, write_rows
 from rlvr.reporting.wording import verdict
 from tests import tiny
+from tests.reporting.folders import words
 
 ROWS = tiny.colour_problems()[:20]
 
@@ -72,7 +73,7 @@ def test_errors_and_another_verifier_are_named_wherever_lifts_are_shown(rlvr, ru
     assert library.passk(verifier=brittle, samples=2, limit=30)["lift_at_k"]["1"]["rests_on_errors"]
     shutil.copytree(run, "copy")
     library.evaluate(), library.evaluate(run="copy", verifier=brittle)
-    shown = " ".join(rlvr("report", "--compare", "copy").out.split())
+    shown = words(rlvr("report", "--compare", "copy", "--json"))
     assert "copy was graded by another verifier" in shown
     assert "errors could account for the figures of copy" in shown
 

@@ -197,7 +197,6 @@ def test_runs_are_compared_by_id_on_the_problems_they_share(rlvr, folder, tmp_pa
     assert versus["broken"] == 2
     assert f"{points(versus['lift'])} {interval(versus['lift_ci'])}, p = 1: may be noise" in words(outcome)
     assert "What differs a b c lr 0.008 0.5 0.008" in words(outcome)
-    assert "on 3 shared problems" in rlvr("report", *flags.split()).out
 
 
 def test_runs_that_cannot_be_compared_are_refused(rlvr, folder):

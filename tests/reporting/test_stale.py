@@ -187,7 +187,6 @@ def test_a_comparison_marks_the_stale_run(rlvr, new):
     outcome = rlvr("report", "--compare", "b", "--json")
     assert [bool(run["stale"]) for run in outcome.json["comparison"]["runs"]] == [False, True]
     assert "b 15 evaluated Stale: it measured another adapter" in words(outcome)
-    assert "The figures of b are stale" in rlvr("report", "--compare", "b").out
 
 
 def test_the_model_card_leaves_stale_results_out(rlvr, new):
