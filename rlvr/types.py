@@ -182,3 +182,7 @@ class Estimate:
         """Whether the change, up or down, is too large to be chance."""
         low, high = self.ci
         return not (low <= 0 <= high or self.rests_on_errors) and (self.p_value is None or self.p_value < 0.05)
+
+    @property
+    def is_gain(self) -> bool:
+        return self.significant and self.value > 0

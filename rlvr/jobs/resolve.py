@@ -12,19 +12,8 @@ from typing import Any, Generic, TypeVar
 from rlvr import hardware
 from rlvr.data import BUILT_IN, DEMOS, Mix, RowsInMemory, set_names
 from rlvr.data.builtin.reasoning_gym import is_generated
-from rlvr.jobs.options import (
-    AskOptions,
-    CompareOptions,
-    DoctorOptions,
-    EvalOptions,
-    ExportOptions,
-    MeasureOptions,
-    O,
-    Options,
-    SetChoice,
-    TrainOptions,
-    every_field,
-)
+from rlvr.jobs import options as kinds
+from rlvr.jobs.options import O, Options, every_field
 from rlvr.model.adapters import adapter_digest
 from rlvr.notices import UserError
 from rlvr.rewards.custom import user_function
@@ -83,7 +72,7 @@ def resolve(options: O, *, needs_model: bool = True) -> Job[O]:
     defaults, file, flags = _layers(options)
     options = _merged(options, defaults, file, flags)
     chosen, run = only(Settings, layered(defaults, file, flags)), options.folder
-    if isinstance(options, TrainOptions | DoctorOptions):
+    if isinstance(options, kinds.TrainOptions | kinds.DoctorOptions):
         return _training_job(options, chosen)
     names_model = "model" in flags | file
     if not options.run and (names_model or not (needs_model or run.exists)):
@@ -103,7 +92,7 @@ def configured(options: O) -> O:
 
 def _training_job(options: O, chosen: Json) -> Job[O]:
     run, asked = options.folder, options.given.get("preset", "auto")
-    continued = _run_to_continue(options, chosen) if isinstance(options, TrainOptions) else None
+    continued = _run_to_continue(options, chosen) if isinstance(options, kinds.TrainOptions) else None
     if continued:
         preset, values = _resumed(continued, run, asked, chosen)
     else:
@@ -120,7 +109,7 @@ def _job_without_run(options: O, chosen: Json) -> Job[O]:
         raise UserError("--step chooses among a run's adapters, and --model alone names no run. Pass --run too.")
     asked = options.given.get("preset", "auto")
     preset = preset_name(asked)
-    own = chosen | {"data": "questions"} if isinstance(options, AskOptions) else chosen
+    own = chosen | {"data": "questions"} if isinstance(options, kinds.AskOptions) else chosen
     start = preset_layer(preset, own)
     if asked == "auto" and own.get("data", "demo") != "demo":
         start["shots"] = 0  # other data may have no train split to take an example from
@@ -158,7 +147,7 @@ def _as_one_set(record: RunRecord, names: Sequence[str], options: Options, chose
     name = next((name for name in names if name in aliases(asked) or options.given.get("set") in aliases(name)), "")
     prompts, verifiers = record["prompt"].get("sets", {}), record["verifier"].get("sets", {})
     if not name or isinstance(chosen.get("data"), Mix):
-        if "set" in options.given or (prompts and isinstance(options, SetChoice)):
+        if "set" in options.given or (prompts and isinstance(options, kinds.SetChoice)):
             raise UserError(f"The run's sets may differ in their prompts. Give --set one of: {', '.join(names)}.")
         return record
     settings = record["settings"] | fields.table_of(record["settings"]["sets"], name)
@@ -214,7 +203,9 @@ def _layers(options: Options) -> list[Json]:
     defaults = build(Settings, options.defaults or {}, " in the defaults").given
     flags = {key: value for key, value in options.given.items() if key != "defaults"}
     layers = [_portable(as_settings(_respelled(layer, options))) for layer in (defaults, _read_config(options), flags)]
-    if isinstance(options, MeasureOptions | ExportOptions) and not isinstance(options, CompareOptions):
+    if isinstance(options, kinds.MeasureOptions | kinds.ExportOptions) and not isinstance(
+        options, kinds.CompareOptions
+    ):
         file, run = layers[1], Run(Path((layers[1] | flags).get("run", DEFAULT)).expanduser())
         if "model" in file and run.exists and run.read()["settings"]["model"] == file["model"]:
             del file["model"]  # the file also serves training, so it does not ask to measure that model alone
@@ -236,11 +227,11 @@ def _read_config(options: Options) -> Json:
     if "limit" in file:
         raise UserError(f"`limit` in {path} could mean either split. Write `train-limit` or `test-limit`.")
     spellings = {"json": "as_json"}
-    if isinstance(options, DoctorOptions):  # which checks what training would do
+    if isinstance(options, kinds.DoctorOptions):  # which checks what training would do
         spellings["adapter"] = "start_adapter"
     values = {spellings.get(key, key.replace("-", "_")): value for key, value in file.items()}
     where = f" in {path}"
-    if consent := sorted(EvalOptions.named(fields.Role.CONSENT) & values.keys()):
+    if consent := sorted(kinds.EvalOptions.named(fields.Role.CONSENT) & values.keys()):
         raise UserError(f"A file cannot permit code to run. Remove `{consent[0]}`{where}, and pass {flag(consent[0])}.")
     # Given to a command that does not take them, these are more likely mistakes for settings of training.
     mistakes = {"step", "rollouts"} - type(options).model_fields.keys()
@@ -318,7 +309,7 @@ def _as_trained(record: RunRecord) -> Json:
     return record["settings"] | here
 
 
-def _run_to_continue(options: TrainOptions, chosen: Json) -> Run | None:
+def _run_to_continue(options: kinds.TrainOptions, chosen: Json) -> Run | None:
     """The run whose settings and problems this training goes on with. A further seed takes those of the first."""
     run = options.folder
     if run.first_seed != run:

@@ -24,6 +24,10 @@ def with_interval(lift: Lift) -> str:
     return f"{points(lift['lift'])} ({interval(lift['lift_ci'])})"
 
 
+def lift_text(lift: Estimate) -> str:
+    return f"{points(lift.value)} ({interval(lift.ci).removesuffix(' pts')})"
+
+
 def between(rates: Sequence[float]) -> str:
     return f"{percent(rates[0])} to {percent(rates[1])}"
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rlvr import hardware
-from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, lift_text, not_run, remainder_verdict
+from rlvr.commands.audit.evidence import Evidence, Finding, not_run, remainder_verdict
 from rlvr.commands.train import train_job
 from rlvr.evaluation.baseline import sample_base
 from rlvr.evaluation.lift import solve_greedily, solved
@@ -18,7 +18,7 @@ from rlvr.jobs.resolve import Job, resolve
 from rlvr.model import open_adapter
 from rlvr.model.adapters import DeadAdapter
 from rlvr.notices import UserError, note
-from rlvr.reporting.metrics import points
+from rlvr.reporting.metrics import lift_text, points
 from rlvr.runs.folder import Run
 from rlvr.runs.records import RunRecord
 from rlvr.settings.fields import CODE, build, only, plain
@@ -72,7 +72,7 @@ def check_control(control: Control, evidence: Evidence) -> Finding:
         return not_run("A control repeats a run's training, so it needs a --run.")
     if control.kind == "format" and record["prompt"]["format"] == "none" and not record["settings"]["format_reward"]:
         sentence = "The prompt asks for no format, so no format reward explains the lift."
-        return Finding("holds" if is_gain(evidence.lift) else "inconclusive", "no format reward", sentence)
+        return Finding("holds" if evidence.lift.is_gain else "inconclusive", "no format reward", sentence)
     base, tuned, lift = solved(evidence.rows, "base"), solved(evidence.rows, "tuned"), evidence.lift
     start, whose = "base", "the lift"
     if warm := open_warm_start(evidence.job, evidence.weights.model):

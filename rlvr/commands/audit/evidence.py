@@ -10,7 +10,6 @@ from rlvr.evaluation.stats import compare
 from rlvr.jobs.inputs import training_splits
 from rlvr.jobs.options import AuditOptions, EvalOptions, O
 from rlvr.jobs.resolve import Job, resolve
-from rlvr.reporting.metrics import interval, points
 from rlvr.runs.figures import Status
 from rlvr.settings.fields import OF_ONE_SOURCE, build, only
 from rlvr.task import Task
@@ -62,24 +61,16 @@ def remainder_verdict(headline: Estimate, remaining: Estimate, figure: str, *, h
 
     The check fails if the remainder is surely under half of the headline, and holds if it is a gain of at least half.
     """
-    if not is_gain(headline):
+    if not headline.is_gain:
         return Finding("inconclusive", figure, "There is no clear lift to explain.")
     if is_mostly_gone(headline, remaining):
         return Finding("fails", figure, fails)
-    if not is_gain(remaining):
+    if not remaining.is_gain:
         return Finding("inconclusive", figure, "What remains of the lift may be chance.")
     if remaining.value < headline.value / 2:
         return Finding("inconclusive", figure, "A real gain remains, but it may be under half of the lift.")
     return Finding("holds", figure, holds)
 
 
-def is_gain(lift: Estimate) -> bool:
-    return lift.significant and lift.value > 0
-
-
 def is_mostly_gone(headline: Estimate, remaining: Estimate) -> bool:
-    return is_gain(headline) and remaining.ci[1] < headline.value / 2
-
-
-def lift_text(lift: Estimate) -> str:
-    return f"{points(lift.value)} ({interval(lift.ci).removesuffix(' pts')})"
+    return headline.is_gain and remaining.ci[1] < headline.value / 2

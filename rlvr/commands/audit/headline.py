@@ -2,20 +2,11 @@
 
 from statistics import fmean
 
-from rlvr.commands.audit.evidence import (
-    MOST_SEEN,
-    Evidence,
-    Finding,
-    is_gain,
-    is_mostly_gone,
-    lift_text,
-    not_run,
-    remainder_verdict,
-)
+from rlvr.commands.audit.evidence import MOST_SEEN, Evidence, Finding, is_mostly_gone, not_run, remainder_verdict
 from rlvr.evaluation.baseline import OWN_PROMPT, candidate_prompts, try_prompts
 from rlvr.evaluation.lift import evaluate_rows, lift_within, paired, solve_greedily, solved
 from rlvr.notices import UserError, note
-from rlvr.reporting.metrics import p_value, percent, points
+from rlvr.reporting.metrics import lift_text, p_value, percent, points
 from rlvr.reporting.wording import ONE_SEED, verdict
 from rlvr.runs.results import was_cut_off
 
@@ -23,7 +14,7 @@ from rlvr.runs.results import was_cut_off
 def noise(evidence: Evidence) -> Finding:
     lift, evaluation = evidence.lift, evidence.evaluation
     figure = f"{lift_text(lift)}, {p_value(lift.p_value or 0)}; detects {evaluation['detectable'] * 100:.1f} pts"
-    if is_gain(lift):
+    if lift.is_gain:
         return Finding("holds", figure, f"{verdict(evaluation)} {ONE_SEED}")
     if lift.value > 0 or lift.rests_on_errors:
         return Finding("inconclusive", figure, verdict(evaluation))

@@ -12,11 +12,12 @@ from itertools import accumulate
 from os.path import commonprefix
 from typing import NamedTuple
 
-from rlvr.commands.audit.evidence import MOST_SEEN, Evidence, Finding, lift_text, remainder_verdict
+from rlvr.commands.audit.evidence import MOST_SEEN, Evidence, Finding, remainder_verdict
 from rlvr.data.selection import spread
 from rlvr.evaluation.arms import Weights
 from rlvr.evaluation.lift import paired
 from rlvr.model import Decoding, Model, Request
+from rlvr.reporting.metrics import lift_text
 from rlvr.types import Estimate, Problem, Tokens
 
 SIMILAR_QUESTIONS = 2000

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rlvr.commands.audit.evidence import Evidence, Finding, lift_text, not_run, remainder_verdict
+from rlvr.commands.audit.evidence import Evidence, Finding, not_run, remainder_verdict
 from rlvr.commands.choice import measure_choice
 from rlvr.commands.evaluate import measure_lift
 from rlvr.commands.perplexity import measure_perplexity
@@ -18,7 +18,7 @@ from rlvr.jobs.inputs import open_task
 from rlvr.jobs.options import AuditOptions, ChoiceOptions, EvalOptions, PerplexityOptions
 from rlvr.jobs.problems import seen_among
 from rlvr.jobs.resolve import Job
-from rlvr.reporting.metrics import interval, percent
+from rlvr.reporting.metrics import interval, lift_text, percent
 from rlvr.runs.figures import ChoiceResult, Perplexity
 from rlvr.settings.fields import several
 from rlvr.types import Estimate

@@ -7,7 +7,7 @@ from functools import partial
 from statistics import fmean
 
 from rlvr import hardware
-from rlvr.commands.audit.evidence import Evidence, Finding, is_gain, is_mostly_gone
+from rlvr.commands.audit.evidence import Evidence, Finding, is_mostly_gone
 from rlvr.commands.passk import DRAWS, draw, measure_passk, sampled_problems
 from rlvr.data.selection import clusters_of
 from rlvr.evaluation.arms import OutOfTime
@@ -109,11 +109,11 @@ def sharpening_verdict(headline: Estimate, tries: Tries, majority: float | None)
     figure = f"pass@{k} {scores} ({interval(gap.ci)}) on {tries.n} problems"
     if majority is not None:
         figure += f"; the base's majority vote {percent(majority)}"
-    if gap.value <= 0 or (is_mostly_gone(headline, gap) and not is_gain(gap)):
+    if gap.value <= 0 or (is_mostly_gone(headline, gap) and not gap.is_gain):
         many = "more" if gap.value < 0 else "about as many"
         sentence = f"By k = {k} the base solves {many}, so training at most made its right answers likelier."
         return Finding("fails", figure, sentence)
-    if not is_gain(gap):
+    if not gap.is_gain:
         return Finding("inconclusive", figure, f"At k = {k}, the gap between the two may be chance.")
     if k < SETTLED_K or tries.caught_up() >= SETTLED_SHARE:
         sentence = f"At k = {k} the base is behind, but may still catch up. --samples {4 * k} goes further."
