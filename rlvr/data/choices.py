@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, get_args
 
 from rlvr.data.readers import format_of
 from rlvr.data.readers.csv import csv_rows
-from rlvr.data.readers.text import ReadOptions, check_file_size
+from rlvr.data.readers.text import ReadOptions, check_size
 from rlvr.data.records import Record, check_latex, check_length, count_known
 from rlvr.data.tables import RecordTable, RowsInMemory, file_table, open_tables, tables_to_test
 from rlvr.notices import UserError
@@ -141,7 +141,7 @@ def _read_table(table: RecordTable, encoding: str | None) -> list[_ChoiceRow]:
     named = _MMLU_FILE.fullmatch(path.name) if path else None
     subject = named["subject"] if named else ""
     if path and format_of(path) == "csv" and not _has_header(path, encoding):
-        check_file_size(path)
+        check_size(path)
         lines = csv_rows(path, encoding=encoding)
         rows = [_ChoiceRow(where, subject, cells[0], cells[1:-1], cells[-1]) for where, cells, _ in lines]
         if odd := next((row for row in rows if len(row.options) != len(rows[0].options)), None):

@@ -23,6 +23,14 @@ def test_so_is_a_file_for_multiple_choice(write, monkeypatch):
         load_questions(str(write("a.csv", "Which?,one,two,A\n" * 9)), "test")
 
 
+def test_so_is_a_parquet_file(write, monkeypatch):
+    monkeypatch.setattr(text, "FILE_BYTES", 50_000)
+    path = write("a.parquet", [{"question": "x" * 100_000, "answer": 1}])
+    assert path.stat().st_size < 50_000
+    with pytest.raises(UserError, match="more than the limit of 50,000 bytes"):
+        next(read_records(path, ReadOptions()))
+
+
 LONG = "x" * PROMPT_CHARACTERS
 
 

@@ -7,6 +7,7 @@ from openpyxl import Workbook
 from rlvr.data import Layout, load_splits, load_test
 from rlvr.data.columns import Template
 from rlvr.data.overlap.corpus import read_corpus
+from rlvr.data.readers import text
 from rlvr.notices import UserError
 
 HEADER = ["question", "answer"]
@@ -172,3 +173,10 @@ def test_in_a_folder_a_workbook_gives_way_to_its_export(book, write):
 
 def test_a_corpus_has_every_cell_of_every_sheet(book):
     assert [each.text for each in read_corpus(book(One=[["a", "b"]], hidden=[["c"]]))] == ["a", "b", "c"]
+
+
+def test_the_size_limit_counts_the_unpacked_workbook(book, monkeypatch):
+    path = book(Quiz=[HEADER, ["a", 1]])
+    monkeypatch.setattr(text, "FILE_BYTES", path.stat().st_size)
+    with pytest.raises(UserError, match="more than the limit"):
+        answers(path)

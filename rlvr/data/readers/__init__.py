@@ -10,7 +10,7 @@ from rlvr.data.readers.csv import csv_records
 from rlvr.data.readers.excel import sheet_records
 from rlvr.data.readers.json import json_records
 from rlvr.data.readers.parquet import parquet_records
-from rlvr.data.readers.text import ReadOptions, check_file_size, open_bytes
+from rlvr.data.readers.text import ReadOptions, check_size, open_bytes
 from rlvr.data.records import Record
 
 FORMATS = {
@@ -24,7 +24,7 @@ FORMATS = {
 def read_records(path: Path, options: ReadOptions) -> Iterator[Record]:
     """Stream the rows of a file in any supported format."""
     if not options.any_size:
-        check_file_size(path)
+        check_size(path)
     reader, _ = FORMATS[format_of(path) or _format_of_unnamed(path)]
     yield from reader(path, options)
 

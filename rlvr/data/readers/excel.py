@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlvr.data.readers.csv import TOP_ROWS, GridRow, count_filled, grid_records
-from rlvr.data.readers.text import ReadOptions, choose_tables, open_bytes
+from rlvr.data.readers.text import ReadOptions, check_size, choose_tables, open_bytes
 from rlvr.data.records import NumberText, Record, UnclearCell, count_known
 from rlvr.notices import UserError
 
@@ -57,6 +57,7 @@ def _open_sheets(path: Path) -> Iterator[dict[str, _Sheet]]:
     with open_bytes(path) as file:
         try:
             archive = zipfile.ZipFile(file)
+            check_size(path, sum(member.file_size for member in archive.infolist()))
             for name in archive.namelist():  # In read-only mode, `openpyxl` drops the formats of inline strings.
                 if name.startswith("xl/worksheets/") and b'vertAlign val="su' in archive.read(name):
                     raise UserError(

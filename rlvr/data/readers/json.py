@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from rlvr.data.readers.text import ReadOptions, check_file_size, choose_tables, open_text
+from rlvr.data.readers.text import ReadOptions, check_size, choose_tables, open_text
 from rlvr.data.records import NumberText, Record, count_known
 from rlvr.data.splits import splits_named
 from rlvr.notices import UserError
@@ -48,7 +48,7 @@ def _values(lines: Iterator[str], path: Path) -> Iterator[tuple[str, Any]]:
         try:
             value = _DECODER.decode(line)
         except (ValueError, KeyError, RecursionError):
-            check_file_size(path)
+            check_size(path)
             yield from _multiline_values(line + "".join(lines), path, number)
             return
         yield f"{path}, line {number}", value

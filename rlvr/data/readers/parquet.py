@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rlvr.data.readers.text import ReadOptions, open_bytes
+from rlvr.data.readers.text import ReadOptions, check_size, open_bytes
 from rlvr.data.records import NumberText, Record, as_field
 from rlvr.notices import UserError
 
@@ -18,6 +18,9 @@ def parquet_records(path: Path, options: ReadOptions) -> Iterator[Record]:
     with open_bytes(path) as file:
         try:
             table = pyarrow.parquet.ParquetFile(file)
+            if not options.any_size:
+                groups = map(table.metadata.row_group, range(table.num_row_groups))
+                check_size(path, sum(group.total_byte_size for group in groups))
             yield from arrow_records(table.iter_batches(BATCH_ROWS, use_threads=False), str(path))
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise UserError(

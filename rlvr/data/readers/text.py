@@ -63,11 +63,11 @@ def open_text(path: Path, encoding: str | None = None, newline: str | None = Non
             ) from error
 
 
-def check_file_size(path: Path) -> None:
-    """A gzip file is measured unpacked, but only as far as the limit."""
+def check_size(path: Path, unpacked: int = 0) -> None:
+    """A format that packs its own data gives its `unpacked` size. A gzip file is unpacked only as far as the limit."""
     with open_bytes(path) as file:
         file.seek(FILE_BYTES)
-        if file.read(1):
+        if unpacked > FILE_BYTES or file.read(1):
             raise UserError(f"{path} holds more than the limit of {FILE_BYTES:,} bytes. Use a part of it.")
 
 
