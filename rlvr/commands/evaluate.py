@@ -80,10 +80,7 @@ class Evaluator:
         for larger in larger_budgets(job, task.prompter, self.problems):
             if not (tuned and rests_on_cut_offs(split(self.rows))):
                 break
-            note(
-                f"Most of the lift is in replies that were cut off at {self.max_tokens} tokens, "
-                f"so both arms now get {larger}."
-            )
+            note(f"Most of the lift is in replies cut off at {self.max_tokens} tokens, so both arms now get {larger}.")
             self.max_tokens = larger
             self.rows = evaluate_rows(self.weights, task, self.problems, larger)
         figures: Evaluation = {

@@ -143,7 +143,5 @@ def _evaluate(folder: Path, **flags: Any) -> Evaluation:
         if line not in results:
             note(line)
     if not results:
-        raise crash or UserError(
-            f"{folder / 'eval.py'} printed no result. Keep its call to with_flags, or use `rlvr run`."
-        )
+        raise crash or UserError(f"{folder / 'eval.py'} printed no result. Call with_flags in it, or use `rlvr run`.")
     return json.loads(results[-1])

@@ -203,9 +203,8 @@ def _layers(options: Options) -> list[Json]:
     defaults = build(Settings, options.defaults or {}, " in the defaults").given
     flags = {key: value for key, value in options.given.items() if key != "defaults"}
     layers = [_portable(as_settings(_respelled(layer, options))) for layer in (defaults, _read_config(options), flags)]
-    if isinstance(options, kinds.MeasureOptions | kinds.ExportOptions) and not isinstance(
-        options, kinds.CompareOptions
-    ):
+    uses_run = isinstance(options, kinds.MeasureOptions | kinds.ExportOptions)
+    if uses_run and not isinstance(options, kinds.CompareOptions):
         file, run = layers[1], Run(Path((layers[1] | flags).get("run", DEFAULT)).expanduser())
         if "model" in file and run.exists and run.read()["settings"]["model"] == file["model"]:
             del file["model"]  # the file also serves training, so it does not ask to measure that model alone

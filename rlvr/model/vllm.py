@@ -125,9 +125,7 @@ class VllmEngine:
         if not jobs:
             return
         if adapter and adapter.not_in_vllm:
-            raise UserError(
-                f"vLLM cannot honour this adapter's {', '.join(adapter.not_in_vllm)}. Pass --backend transformers."
-            )
+            raise UserError(f"vLLM lacks this adapter's {', '.join(adapter.not_in_vllm)}. Pass --backend transformers.")
         length = max(len(prompt) + fields["max_tokens"] for prompt, fields in jobs)
         engine = self.started(length, adapter)
         from vllm import SamplingParams

@@ -76,9 +76,7 @@ def make_plan(settings: Settings, task: Task, start: StartAdapter | None = None)
             f"Pass a multiple of {ranks} as --prompts-per-step."
         )
     if settings.temperature == 0:
-        raise UserError(
-            "GRPO learns from differences between samples, and greedy ones are all alike. Pass a --temperature above 0."
-        )
+        raise UserError("GRPO needs samples that differ, and greedy ones are all alike. Pass a --temperature above 0.")
     if settings.keep == "best" and not (settings.validate_every and task.splits.validation):
         raise UserError(
             "--keep best chooses on validation, and this run has none. Set --validate-every and "

@@ -37,29 +37,19 @@ class Control(NamedTuple):
     kind: str
     """Its name in --only-control, and the name of its folder."""
     trains_on: str
-    if_fails: str = ""
-    """What a failure of the check means."""
 
 
 CONTROLS = [
-    Control(
-        "majority_reward",
-        "No gold answers needed",
-        "majority",
-        "the base's majority answers",
-        "The gold answers were not needed.",
-    ),
-    Control(
-        "supervised",
-        "No RL needed",
-        "supervised",
-        "the base's own right samples (no RL)",
-        "That does not make the lift false: it means that RL was not needed to get it.",
-    ),
+    Control("majority_reward", "No gold answers needed", "majority", "the base's majority answers"),
+    Control("supervised", "No RL needed", "supervised", "the base's own right samples (no RL)"),
     Control("wrong_reward", "Any reward would do (wrong)", "wrong", "wrong labels"),
     Control("format_reward", "Any reward would do (format)", "format", "the format reward alone"),
     Control("random_reward", "Any reward would do (random)", "random", "random rewards"),
 ]
+_FAILURE_MEANS = {
+    "majority": " The gold answers were not needed.",
+    "supervised": " That does not make the lift false: it means that RL was not needed to get it.",
+}
 
 
 def check_control(control: Control, evidence: Evidence) -> Finding:
@@ -95,7 +85,7 @@ def check_control(control: Control, evidence: Evidence) -> Finding:
         remaining,
         f"{figure}; {detail}" if detail else figure,
         holds=f"Training on {control.trains_on} does not reproduce {whose}.",
-        fails=f"Training on {control.trains_on} reproduces most of {whose}. {control.if_fails}".strip(),
+        fails=f"Training on {control.trains_on} reproduces most of {whose}.{_FAILURE_MEANS.get(control.kind, '')}",
     )
 
 

@@ -59,7 +59,7 @@ def diagnose(history: Sequence[StepRecord], max_tokens: int, dtype: str) -> Iter
     if len(steps) >= EARLY and start > 0.9:
         yield Trouble(
             "no room",
-            f"The base model already solves {start:.0%} of rollouts, so there is little to learn. "
+            f"The model already solves {start:.0%} of rollouts, so there is little to learn. "
             "Use harder --data or a weaker --model.",
         )
     elif len(recent) == EARLY and _mean(recent, "signal") == 0:
@@ -136,9 +136,7 @@ def _collapse(steps: Sequence[StepRecord]) -> Iterator[Trouble]:
             lasting,
         )
     elif now < 0.5 and _mean(steps[-EARLY:], "distinct") < _mean(steps[:EARLY], "distinct") / 8:
-        yield Trouble(
-            "collapse", f"The policy has collapsed: it gives nearly the same reply to everything. {AGAINST_COLLAPSE}"
-        )
+        yield Trouble("collapse", f"The policy has collapsed to nearly the same reply every time. {AGAINST_COLLAPSE}")
 
 
 def _mean(
