@@ -1,6 +1,5 @@
 """`rlvr report`: gather what one run or several have saved, compare the runs, and write one HTML page."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -140,10 +139,6 @@ def _compare(runs: Sequence[RunReport]) -> Json:
 
 def _shared_problems(runs: Sequence[RunReport]) -> list[dict[str, EvalRow]]:
     """For each problem that all the runs evaluated, its row in each of them, in the order of the first."""
-    problems: dict[tuple[str, int], dict[str, EvalRow]] = {}
-    for run in runs:
-        seen: Counter[str] = Counter()
-        for row in run.rows:
-            seen[row["id"]] += 1  # rows that only a verifier tells apart share an id, and are matched by their order
-            problems.setdefault((row["id"], seen[row["id"]]), {})[run.name] = row
-    return [rows for rows in problems.values() if len(rows) == len(runs)]
+    keyed = {run.name: dict(run.keyed_rows()) for run in runs}
+    shared = [key for key in keyed[runs[0].name] if all(key in rows for rows in keyed.values())]
+    return [{name: rows[key] for name, rows in keyed.items()} for key in shared]

@@ -123,6 +123,15 @@ def test_a_comparison_shows_each_run_beside_the_base(visit, folder):
     assert page.locator(".arm b:first-child").all_text_contents() == ["base", "tuned: a", "tuned: b"]
 
 
+def test_rows_that_share_an_id_are_set_beside_their_own_counterparts(visit, folder):
+    for name, outcomes in ("a", "ffw"), ("b", "fww"):
+        replace_rows(copy(folder, name), [{**row, "id": "shared"} for row in rows(outcomes)])
+        edit(Path(name, "evals/eval/results.json"), repeats=0)  # without this, format 1 takes them for repeats
+    page = visit("--run", "a", "--compare", "b")
+    page.click("button[value=disagree]")
+    assert questions(page) == ["What follows 1?"]
+
+
 def test_it_fits_a_phone(visit, folder):
     long, *others = rows("ffb")
     long["question"], long["base"]["completion"] = "x" * 500, "y" * 500

@@ -47,18 +47,15 @@ COMPARE_FILTERS = {
 def report_page(run: RunReport, others: Sequence[RunReport], comparison: Json | None) -> str:
     """The page of one run. Each of its problems also shows the tuned completion of every other run that has it."""
     with_score = has_part_credit(row[arm] for each in (run, *others) for row in each.rows for arm in arms_in(row))
-    rows_by_id = {other.name: {row["id"]: row for row in other.rows} for other in others}
+    keyed = {other.name: dict(other.keyed_rows()) for other in others}
     problems = []
-    for row in run.rows:
+    for key, row in run.keyed_rows():
         arms = {"base": row["base"]}
         if "tuned" in row:
             arms[f"tuned: {run.name}" if others else "tuned"] = row["tuned"]
-        rivals = {f"tuned: {name}": rows[row["id"]]["tuned"] for name, rows in rows_by_id.items() if row["id"] in rows}
-        marks = {
-            outcome(row): True,
-            "cut_off": was_cut_off(row),
-            "disagree": any(rival["correct"] != row["tuned"]["correct"] for rival in rivals.values()),
-        }
+        rivals = {f"tuned: {name}": rows[key]["tuned"] for name, rows in keyed.items() if key in rows}
+        disagree = any(rival["correct"] != row["tuned"]["correct"] for rival in rivals.values())
+        marks = {outcome(row): True, "cut_off": was_cut_off(row), "disagree": disagree}
         problems.append(_problem(row, arms | rivals, with_score, marks))
     if column := run.lead.get("by_column"):
         for problem, value in zip(problems, values_in([row["row"] for row in run.rows], column, "--by"), strict=True):

@@ -1,6 +1,7 @@
 """Everything that the page knows about one run, and the tables and the opening that it makes of that."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -52,6 +53,13 @@ class RunReport:
     def why_stale(self) -> list[str]:
         """Why `evaluation` is stale, if it is."""
         return list(self.evaluation.stale) if self.evaluation else []
+
+    def keyed_rows(self) -> Iterator[tuple[tuple[str, int], figures.EvalRow]]:
+        """Each row, after the key that finds its problem in another run."""
+        seen: Counter[str] = Counter()
+        for row in self.rows:
+            seen[row["id"]] += 1  # rows that only a verifier tells apart share an id, and are matched by their order
+            yield (row["id"], seen[row["id"]]), row
 
     def results(self, kind: type[R]) -> list[R]:
         return [cast(R, saved.result) for saved in self.current if figures.KINDS[saved.kind] is kind]
